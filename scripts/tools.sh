@@ -1,0 +1,174 @@
+# shellcheck shell=bash
+# Source this file, then call the need_* functions. Each makes one tool ready to use, and installs
+# it under DOCWEIR_TOOLS if this machine lacks it. Keep to bash 3.2, which is what macOS ships.
+
+DOCWEIR_ROOT=$(CDPATH='' cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+DOCWEIR_TOOLS=${DOCWEIR_TOOLS:-$HOME/.cache/docweir/tools}
+[[ $DOCWEIR_TOOLS == /* ]] || DOCWEIR_TOOLS=$PWD/$DOCWEIR_TOOLS
+export DOCWEIR_TOOLS
+
+# Tests use static S3 credentials, so no client should look for a cloud instance's.
+export AWS_EC2_METADATA_DISABLED=true
+
+# need_mongod [VERSION]: a named version always comes from conda-forge, whatever is on PATH.
+need_mongod() {
+    local version=${1:-${MONGODB_VERSION:-}}
+    if [[ -z $version ]] && _have mongod; then return; fi
+    version=${version:-8.0}
+    _conda_programs "mongodb-$version" "mongodb=$version" mongod mongos
+}
+
+need_mongodump() {
+    _have mongodump || _conda_programs mongo-tools mongo-tools mongodump mongorestore
+}
+
+need_seaweedfs() {
+    _have weed || _conda_programs seaweedfs-4.18 seaweedfs=4.18 weed
+}
+
+need_java() {
+    if ! _have_jdk; then
+        _conda_programs openjdk-17 openjdk=17 java javac || return
+        export JAVA_HOME=$DOCWEIR_TOOLS/openjdk-17/env/lib/jvm
+    fi
+    _have mvn || _conda_programs maven maven mvn
+}
+
+# Sets READERS_VENV, which also holds ruff and mypy.
+need_python_readers() {
+    local pins=$DOCWEIR_ROOT/readers/python/requirements.txt
+    READERS_VENV=$(_folder_for python-readers "$pins")
+    _once "$READERS_VENV" _install_venv -r "$pins"
+}
+
+# Sets JAVA_READER_CLASSPATH.
+need_java_reader() {
+    local sources=$DOCWEIR_ROOT/readers/java jars classes
+    jars=$(_folder_for java-jars "$sources/pom.xml")
+    classes=$(_folder_for java-classes "$sources/pom.xml" "$sources"/*.java)
+    # shellcheck disable=SC2034
+    JAVA_READER_CLASSPATH="$classes:$jars/*"
+    need_java &&
+        _once "$jars" _install_jars "$sources/pom.xml" &&
+        _once "$classes" _compile_java "$jars" "$sources"/*.java
+}
+
+# Sets SPARK_VENV and SPARK_JARS.
+need_spark() {
+    local sources=$DOCWEIR_ROOT/readers/spark
+    SPARK_VENV=$(_folder_for spark "$sources/requirements.txt")
+    SPARK_JARS=$(_folder_for spark-jars "$sources/pom.xml")
+    need_java &&
+        _once "$SPARK_VENV" _install_venv -r "$sources/requirements.txt" &&
+        _once "$SPARK_JARS" _install_jars "$sources/pom.xml"
+}
+
+_have() {
+    command -v "$1" >/dev/null
+}
+
+_fail() {
+    echo "error: $*" >&2
+    return 1
+}
+
+# Spark 3.5 and Hadoop call security APIs that later JDKs have disabled.
+_have_jdk() {
+    local suitable='version "(1[7-9]|2[01])[."]'
+    _have javac && [[ $(java -version 2>&1) =~ $suitable ]]
+}
+
+# _folder_for NAME FILE...: the name follows the files' contents, so that an edit installs afresh
+# and checkouts that differ do not overwrite each other.
+_folder_for() {
+    local sum
+    sum=$(cat "${@:2}" | cksum)
+    echo "$DOCWEIR_TOOLS/$1-${sum%% *}"
+}
+
+# _once FOLDER INSTALLER [ARGUMENT...]: runs `INSTALLER FOLDER ARGUMENT...` unless that has
+# succeeded before. Environments cannot be moved into place, so a marker says which are whole.
+_once() {
+    local folder=$1 name=${1##*/}
+    if [[ -e $folder/.complete ]]; then return; fi
+    if [[ -n ${DOCWEIR_TOOLS_FIND_ONLY:-} ]]; then
+        _fail "$name is not installed in $DOCWEIR_TOOLS; run scripts/test (scripts/test-long for Spark)"
+        return
+    fi
+    mkdir -p "$DOCWEIR_TOOLS" && _lock "$folder.lock" || return
+    if [[ ! -e $folder/.complete ]]; then
+        echo "Installing $name in $DOCWEIR_TOOLS" >&2
+        rm -rf "$folder" && mkdir "$folder" && "$2" "$folder" "${@:3}" >&2 && touch "$folder/.complete"
+    fi
+    rm -f "$folder.lock"
+    [[ -e $folder/.complete ]] || _fail "could not install $name; the reason is above"
+}
+
+# A lock is a link to its owner's process id, so one that an interrupted install left is taken over.
+_lock() {
+    local owner
+    [[ -w $DOCWEIR_TOOLS ]] || _fail "cannot write to $DOCWEIR_TOOLS; set DOCWEIR_TOOLS" || return
+    until ln -s $$ "$1" 2>/dev/null; do
+        if owner=$(readlink "$1") && { [[ $owner == "$$" ]] || ! kill -0 "$owner" 2>/dev/null; }; then
+            rm -f "$1"
+        else
+            sleep 1
+        fi
+    done
+}
+
+# _conda_programs NAME SPEC PROGRAM...: only these programs go on PATH, because the environment's
+# own bin/ would shadow the user's python, openssl and curl.
+_conda_programs() {
+    _once "$DOCWEIR_TOOLS/$1" _install_programs "${@:2}" && export PATH=$DOCWEIR_TOOLS/$1/bin:$PATH
+}
+
+_install_programs() {
+    local folder=$1 spec=$2 program
+    _create_conda_env "$folder/env" "$spec" ||
+        _fail "could not get $spec from conda-forge for $(uname -sm)" || return
+    mkdir "$folder/bin"
+    for program in "${@:3}"; do
+        [[ -x $folder/env/bin/$program ]] || _fail "conda-forge's $spec has no $program" || return
+        ln -s "../env/bin/$program" "$folder/bin/" || return
+    done
+}
+
+_create_conda_env() {
+    local client rattler=$DOCWEIR_TOOLS/py-rattler-0.30.0
+    for client in micromamba mamba conda; do
+        if _have $client; then
+            $client create --yes --quiet --override-channels --channel conda-forge --prefix "$1" "$2"
+            return
+        fi
+    done
+    _have python3 || _fail "fetching $2 needs python3, micromamba, mamba or conda" || return
+    _once "$rattler" _install_venv_with python3 py-rattler==0.30.0 &&
+        "$rattler/bin/python" "$DOCWEIR_ROOT/scripts/conda_create.py" "$1" "$2"
+}
+
+# pypaimon needs a pyarrow that has no wheels beyond Python 3.13, and DuckDB needs 3.10.
+_install_venv() {
+    local python suitable='import sys, ensurepip; sys.exit(not (3, 10) <= sys.version_info < (3, 14))'
+    for python in python3 python3.13 python3.12 python3.11 python3.10; do
+        if $python -c "$suitable" 2>/dev/null; then
+            _install_venv_with "$1" $python "${@:2}"
+            return
+        fi
+    done
+    _once "$DOCWEIR_TOOLS/python-3.11" _install_programs python=3.11 python3 &&
+        _install_venv_with "$1" "$DOCWEIR_TOOLS/python-3.11/env/bin/python3" "${@:2}"
+}
+
+_install_venv_with() {
+    "$2" -m venv "$1" && "$1/bin/python" -m pip install --quiet --disable-pip-version-check "${@:3}"
+}
+
+_install_jars() {
+    mvn --quiet --batch-mode --file "$2" dependency:copy-dependencies \
+        -DoutputDirectory="$1" -DmarkersDirectory="$1"
+}
+
+_compile_java() {
+    javac --release 17 -encoding UTF-8 -proc:none -cp "$2/*" -d "$1" "${@:3}"
+}
