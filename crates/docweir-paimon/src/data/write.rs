@@ -1,0 +1,264 @@
+//! Writes rows to data files, each sorted by key.
+
+use std::collections::{BTreeSet, HashSet};
+use std::sync::Arc;
+
+use arrow_array::cast::AsArray;
+use arrow_array::types::Float64Type;
+use arrow_array::{Array, ArrayRef, Int8Array, Int64Array, RecordBatch};
+use arrow_schema::{DataType, Field, SchemaRef};
+use parquet::arrow::arrow_writer::ArrowWriterOptions;
+use parquet::arrow::{ArrowWriter, PARQUET_FIELD_ID_META_KEY};
+use parquet::basic::{Compression, ZstdLevel};
+use parquet::file::properties::{EnabledStatistics, WriterProperties};
+use parquet::schema::types::ColumnPath;
+use roaring::RoaringBitmap;
+
+use super::stats::{self, ColumnStats};
+use super::{DELETE, DataFile, INSERT, KEY_ID_BASE, KIND_ID, Rows, SEQUENCE_ID};
+use crate::format::binary_row::{self, Datum};
+use crate::format::manifest::{self, FileMeta};
+use crate::format::new_name;
+use crate::store::Upload;
+use crate::{KEY, Result, Schema, Warehouse};
+
+/// A row group is what a writer, and each input of a merge, holds in memory.
+const GROUP_BYTES: usize = 8 << 20;
+/// Caps what a row group of very compressible rows decodes to.
+const GROUP_RAW_BYTES: usize = 64 << 20;
+const PAGE_BYTES: usize = 256 << 10;
+/// Finding one key decodes one page.
+const KEY_PAGE_ROWS: usize = 1024;
+/// Keeps positions far inside a 32-bit vector, and a vector small.
+const FILE_ROWS_MAX: usize = 8 << 20;
+/// The key's copy, the sequence number and the kind come before the table's columns.
+const SYSTEM_COLUMNS: usize = 3;
+const SEQUENCE: &str = "_SEQUENCE_NUMBER";
+const KIND: &str = "_VALUE_KIND";
+
+/// A data file that no snapshot names yet.
+#[derive(Clone, Debug)]
+pub struct NewFile {
+    pub(crate) file: Arc<DataFile>,
+    /// Tombstones stay in the file for streaming readers, and its own vector hides them from the others.
+    pub(crate) tombstones: RoaringBitmap,
+}
+
+impl NewFile {
+    /// How many rows it holds, tombstones included.
+    pub fn rows(&self) -> u64 {
+        self.file.meta.rows as u64
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Origin {
+    /// New rows, which all get this sequence number.
+    Append {
+        sequence: i64,
+    },
+    Compaction,
+}
+
+/// Writes batches to as few files as their order, their schemas and the target size allow.
+pub struct RunWriter {
+    table: Warehouse,
+    origin: Origin,
+    target_bytes: u64,
+    open: Option<OpenFile>,
+    /// Columns in which a NaN was seen. Statistics leave NaN out, so readers would skip such rows.
+    unbounded: BTreeSet<i32>,
+    finished: Vec<NewFile>,
+}
+
+struct OpenFile {
+    name: String,
+    schema: Arc<Schema>,
+    layout: SchemaRef,
+    parquet: ArrowWriter<Vec<u8>>,
+    upload: Upload,
+    min_key: String,
+    max_key: String,
+    sequences: (i64, i64),
+    rows: usize,
+    group_raw_bytes: usize,
+    tombstones: RoaringBitmap,
+}
+
+impl RunWriter {
+    pub(crate) fn new(table: Warehouse, origin: Origin, target_bytes: u64) -> Self {
+        Self { table, origin, target_bytes, open: None, unbounded: BTreeSet::new(), finished: vec![] }
+    }
+
+    /// Adds rows with distinct, rising keys. A batch that starts below the last one begins a new file.
+    pub async fn write(&mut self, rows: Rows) -> Result<()> {
+        let Origin::Append { sequence } = self.origin else { unreachable!("a compaction keeps sequence numbers") };
+        let sequences = Int64Array::from_value(sequence, rows.keys().len());
+        self.write_numbered(rows, sequences).await
+    }
+
+    pub(crate) async fn write_numbered(&mut self, rows: Rows, sequences: Int64Array) -> Result<()> {
+        let keys = rows.keys();
+        if keys.is_empty() {
+            return Ok(());
+        }
+        assert!((1..keys.len()).all(|row| keys.value(row - 1) < keys.value(row)), "keys must be distinct and rising");
+        let meets_nan = self.note_nans(&rows);
+        let continues = |open: &OpenFile| open.schema.id == rows.schema.id && open.max_key.as_str() < keys.value(0);
+        if meets_nan || !self.open.as_ref().is_some_and(continues) {
+            self.close().await?;
+        }
+        let open = match &mut self.open {
+            Some(open) => open,
+            closed => closed.insert(OpenFile::new(&self.table, &rows, &self.unbounded)?),
+        };
+        open.write(&rows, sequences).await?;
+        let bytes = open.parquet.bytes_written() + open.parquet.in_progress_size();
+        if bytes as u64 >= self.target_bytes || open.rows >= FILE_ROWS_MAX {
+            self.close().await?;
+        }
+        Ok(())
+    }
+
+    /// Ends the last file and returns them all.
+    pub async fn finish(mut self) -> Result<Vec<NewFile>> {
+        self.close().await?;
+        Ok(self.finished)
+    }
+
+    fn note_nans(&mut self, rows: &Rows) -> bool {
+        let known = self.unbounded.len();
+        for (column, values) in rows.schema.columns.iter().zip(&rows.columns) {
+            if values.as_primitive_opt::<Float64Type>().is_some_and(|all| all.values().iter().any(|one| one.is_nan())) {
+                self.unbounded.insert(column.id);
+            }
+        }
+        self.unbounded.len() > known
+    }
+
+    async fn close(&mut self) -> Result<()> {
+        if let Some(open) = self.open.take() {
+            self.finished.push(open.finish(self.origin, self.table.now_ms()).await?);
+        }
+        Ok(())
+    }
+}
+
+impl OpenFile {
+    fn new(table: &Warehouse, first: &Rows, unbounded: &BTreeSet<i32>) -> Result<Self> {
+        let name = new_name("data", ".parquet");
+        let layout = file_layout(&first.schema);
+        let options = ArrowWriterOptions::new().with_properties(properties(first, unbounded));
+        Ok(Self {
+            upload: Upload::new(&table.store, manifest::data_path(&name)),
+            parquet: ArrowWriter::try_new_with_options(vec![], layout.clone(), options.with_skip_arrow_metadata(true))?,
+            name,
+            schema: first.schema.clone(),
+            layout,
+            min_key: first.keys().value(0).to_owned(),
+            max_key: String::new(),
+            sequences: (i64::MAX, i64::MIN),
+            rows: 0,
+            group_raw_bytes: 0,
+            tombstones: RoaringBitmap::new(),
+        })
+    }
+
+    async fn write(&mut self, rows: &Rows, sequences: Int64Array) -> Result<()> {
+        let count = rows.keys().len();
+        let mut kinds = vec![INSERT; count];
+        for row in rows.deleted.iter().flat_map(|deleted| deleted.values().set_indices()) {
+            kinds[row] = DELETE;
+            self.tombstones.insert((self.rows + row) as u32);
+        }
+        self.sequences = sequences.values().iter().fold(self.sequences, |(min, max), &n| (min.min(n), max.max(n)));
+        rows.keys().value(count - 1).clone_into(&mut self.max_key);
+        self.rows += count;
+
+        let system: [ArrayRef; SYSTEM_COLUMNS] =
+            [rows.columns[0].clone(), Arc::new(sequences), Arc::new(Int8Array::from(kinds))];
+        let batch = RecordBatch::try_new(self.layout.clone(), [&system, &rows.columns[..]].concat())?;
+        self.parquet.write(&batch)?;
+        self.group_raw_bytes += batch.get_array_memory_size();
+        if self.parquet.in_progress_size() >= GROUP_BYTES || self.group_raw_bytes >= GROUP_RAW_BYTES {
+            self.parquet.inner_mut().reserve(GROUP_BYTES + PAGE_BYTES);
+            self.parquet.flush()?;
+            self.group_raw_bytes = 0;
+            self.upload.write(std::mem::take(self.parquet.inner_mut())).await?;
+        }
+        Ok(())
+    }
+
+    async fn finish(mut self, origin: Origin, now_ms: i64) -> Result<NewFile> {
+        let footer = self.parquet.finish()?;
+        self.upload.write(std::mem::take(self.parquet.inner_mut())).await?;
+        self.upload.finish().await?;
+        let (min_key, max_key) = (Datum::Text(self.min_key.clone()), Datum::Text(self.max_key.clone()));
+        let meta = FileMeta {
+            name: self.name,
+            bytes: self.parquet.bytes_written() as i64,
+            rows: self.rows as i64,
+            min_key: binary_row::encode(&[Some(min_key.clone())]).into(),
+            max_key: binary_row::encode(&[Some(max_key.clone())]).into(),
+            key_stats: stats::encode([ColumnStats { bounds: Some((min_key, max_key)), nulls: Some(0) }]),
+            value_stats: stats::from_footer(&footer, SYSTEM_COLUMNS, &self.schema),
+            min_sequence: self.sequences.0,
+            max_sequence: self.sequences.1,
+            schema_id: self.schema.id,
+            level: 0,
+            extra_files: vec![],
+            created_ms: Some(now_ms),
+            delete_rows: Some(0),
+            embedded_index: None,
+            source: Some(matches!(origin, Origin::Compaction).into()),
+            stats_columns: None,
+            external_path: None,
+        };
+        let file = DataFile { meta, min_key: self.min_key, max_key: self.max_key };
+        Ok(NewFile { file: Arc::new(file), tombstones: self.tombstones })
+    }
+}
+
+/// Every column carries its field id; without one DuckDB returns rows of NULL.
+fn file_layout(schema: &Schema) -> SchemaRef {
+    let field = |name: &str, kind: DataType, nullable: bool, id: i32| {
+        Field::new(name, kind, nullable).with_metadata([(PARQUET_FIELD_ID_META_KEY.to_owned(), id.to_string())])
+    };
+    let system = [
+        field(&format!("_KEY_{KEY}"), DataType::Utf8, false, KEY_ID_BASE + schema.columns[0].id),
+        field(SEQUENCE, DataType::Int64, false, SEQUENCE_ID),
+        field(KIND, DataType::Int8, false, KIND_ID),
+    ];
+    let columns = schema.columns.iter().map(|each| field(&each.name, each.kind.arrow(), each.name != KEY, each.id));
+    Arc::new(arrow_schema::Schema::new(system.into_iter().chain(columns).collect::<Vec<_>>()))
+}
+
+fn properties(first: &Rows, unbounded: &BTreeSet<i32>) -> WriterProperties {
+    let path = |name: &str| ColumnPath::new(vec![name.to_owned()]);
+    let mut properties = WriterProperties::builder()
+        .set_compression(Compression::ZSTD(ZstdLevel::default()))
+        .set_dictionary_enabled(false)
+        .set_dictionary_page_size_limit(PAGE_BYTES)
+        .set_data_page_size_limit(PAGE_BYTES)
+        .set_statistics_enabled(EnabledStatistics::Chunk)
+        .set_column_statistics_enabled(path(KEY), EnabledStatistics::Page)
+        .set_column_index_truncate_length(Some(256))
+        .set_column_data_page_row_count_limit(path(KEY), KEY_PAGE_ROWS);
+    for (column, values) in first.schema.columns.iter().zip(&first.columns).skip(1) {
+        if unbounded.contains(&column.id) {
+            properties = properties.set_column_statistics_enabled(path(&column.name), EnabledStatistics::None);
+        }
+        if repeats_short_values(values) {
+            properties = properties.set_column_dictionary_enabled(path(&column.name), true);
+        }
+    }
+    properties.build()
+}
+
+/// A dictionary costs a hash for each value, which pays only for short text that repeats.
+fn repeats_short_values(column: &ArrayRef) -> bool {
+    let Some(texts) = column.as_string_opt::<i32>() else { return false };
+    let sample: Vec<_> = texts.iter().flatten().take(256).collect();
+    let distinct: HashSet<_> = sample.iter().collect();
+    distinct.len() * 4 < sample.len() && sample.iter().all(|text| text.len() <= 64)
+}

@@ -1,0 +1,148 @@
+//! An open table: its newest state, and the commits that change it.
+
+mod append;
+mod commit;
+mod hide;
+mod levels;
+mod load;
+mod state;
+mod view;
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::{Arc, Mutex};
+
+use crate::format::schema;
+use crate::iceberg::Mirror;
+use crate::{Error, Options, Result, Schema, Store, TableName, Warehouse};
+pub use append::{Draft, Terms};
+pub(crate) use commit::{Change, Kind};
+pub(crate) use hide::Hidden;
+pub(crate) use levels::{MERGE_WAYS, place};
+pub(crate) use load::Loader;
+pub use state::{LiveFile, State};
+pub use view::{Marks, View};
+
+/// A table that several tasks can read and write at once.
+pub struct Table {
+    name: TableName,
+    /// The table's own folder.
+    pub(crate) home: Warehouse,
+    pub(crate) loader: Loader,
+    newest: Mutex<View>,
+    /// Held from deciding a commit to publishing it, so that tasks of one process never race.
+    turn: tokio::sync::Mutex<Mirror>,
+    evolving: tokio::sync::Mutex<()>,
+    /// Data files that a running compaction is reading.
+    pub(crate) busy: Arc<Mutex<HashSet<String>>>,
+    /// The time and the snapshot at which this process last tidied the table.
+    pub(crate) tidied: Mutex<Option<(i64, i64)>>,
+}
+
+impl Table {
+    /// Opens a table, if it exists. Nothing is written.
+    pub async fn open(warehouse: &Warehouse, name: &TableName) -> Result<Option<Self>> {
+        let home = Warehouse { store: warehouse.store.folder(&name.folder()), clock: warehouse.clock.clone() };
+        let loader = Loader::new(home.store.clone());
+        let Some(newest) = loader.newest(home.now_ms()).await? else { return Ok(None) };
+        Ok(Some(Self {
+            name: name.clone(),
+            home,
+            loader,
+            newest: Mutex::new(newest),
+            turn: Default::default(),
+            evolving: Default::default(),
+            busy: Default::default(),
+            tidied: Default::default(),
+        }))
+    }
+
+    /// Opens a table, which is first created with `schema` if it does not exist.
+    pub async fn create(warehouse: &Warehouse, name: &TableName, schema: &Schema) -> Result<Self> {
+        Options::parse(&schema.options)?;
+        let store = warehouse.store.folder(&name.folder());
+        store.create(&schema::path(0), schema.encode(warehouse.now_ms())).await?;
+        Self::open(warehouse, name).await?.ok_or(Error::Conflict("it was removed"))
+    }
+
+    /// The table's name.
+    pub fn name(&self) -> &TableName {
+        &self.name
+    }
+
+    /// The newest state that this process has seen.
+    pub fn view(&self) -> View {
+        self.newest.lock().unwrap().clone()
+    }
+
+    /// The table as of the last snapshot at or before a time, if one is still kept.
+    pub async fn view_at(&self, time_ms: i64) -> Result<Option<View>> {
+        self.loader.as_of(time_ms).await
+    }
+
+    pub(crate) fn store(&self) -> &Store {
+        &self.home.store
+    }
+
+    /// Looks for other processes' commits. It costs one request if there are none, and writes nothing.
+    pub async fn refresh(&self) -> Result<()> {
+        let mut mirror = self.turn.lock().await;
+        if self.store().exists(&crate::format::snapshot::path(self.view().state.id() + 1)).await? {
+            self.reload(&mut mirror).await?;
+        }
+        Ok(())
+    }
+
+    async fn reload(&self, mirror: &mut Mirror) -> Result<()> {
+        let _evolving = self.evolving.lock().await;
+        let newest = self.loader.newest(self.home.now_ms()).await?.ok_or(Error::Conflict("it was removed"))?;
+        *self.newest.lock().unwrap() = newest;
+        *mirror = Mirror::default();
+        Ok(())
+    }
+
+    /// Reads the table again, as after an error that leaves the last commit in doubt.
+    pub async fn reopen(&self) -> Result<()> {
+        self.reload(&mut *self.turn.lock().await).await
+    }
+
+    /// Brings the Iceberg metadata up to the newest state, which a crash can leave it short of.
+    pub async fn publish(&self) -> Result<()> {
+        let mut mirror = self.turn.lock().await;
+        *mirror = Mirror::default();
+        mirror.publish(&self.view(), None).await
+    }
+
+    /// Publishes the schema that `decide` makes of the newest one, and returns the newest.
+    ///
+    /// `decide` runs again if another process changed the schema first.
+    pub async fn evolve(&self, mut decide: impl FnMut(&View) -> Schema) -> Result<Arc<Schema>> {
+        let _evolving = self.evolving.lock().await;
+        loop {
+            let view = self.view();
+            let mut next = decide(&view);
+            if next == *view.schema {
+                return Ok(view.schema);
+            }
+            next.id += 1;
+            Options::parse(&next.options)?;
+            self.store().create(&schema::path(next.id), next.encode(self.home.now_ms())).await?;
+            let winner = self.loader.schema(next.id).await?;
+            let options = Options::parse(&winner.options)?;
+            let mut newest = self.newest.lock().unwrap();
+            (newest.schema, newest.options) = (winner.clone(), Arc::new(options));
+            if *winner == next {
+                return Ok(winner);
+            }
+        }
+    }
+
+    /// Stores table options, where they differ.
+    pub async fn set_options(&self, options: &BTreeMap<String, String>) -> Result<()> {
+        let with_options = |view: &View| {
+            let mut schema = Schema::clone(&view.schema);
+            schema.options.extend(options.clone());
+            schema
+        };
+        self.evolve(with_options).await.map(drop)
+    }
+}

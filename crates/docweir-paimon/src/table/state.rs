@@ -1,0 +1,120 @@
+//! What one snapshot holds.
+
+use std::sync::Arc;
+
+use roaring::RoaringBitmap;
+
+use crate::data::{ColumnStats, DataFile, column_stats};
+use crate::format::manifest::{self, FileMeta, ManifestMeta, VectorRange};
+use crate::format::snapshot::{Notes, Snapshot};
+use crate::format::vectors;
+use crate::{Error, Result, Schema, Store};
+
+/// The files and the notes of one snapshot.
+#[derive(Clone, Debug, Default)]
+pub struct State {
+    /// Has id 0 before the first commit.
+    pub(crate) snapshot: Snapshot,
+    pub(crate) notes: Notes,
+    pub(crate) manifests: Vec<ManifestMeta>,
+    pub(crate) files: Vec<LiveFile>,
+    /// Level-0 files, which another engine wrote and no batch reader sees. The next commit removes them.
+    pub(crate) strays: Vec<FileMeta>,
+    /// Whether docweir made this snapshot, and so knows its index manifest to be tidy.
+    pub(crate) ours: bool,
+}
+
+/// A data file in a snapshot.
+#[derive(Clone, Debug)]
+pub struct LiveFile {
+    pub(crate) data: Arc<DataFile>,
+    /// The schema that it was written with.
+    pub(crate) schema: Arc<Schema>,
+    pub(crate) vector: Option<Arc<Vector>>,
+}
+
+/// Where a deletion vector is stored.
+#[derive(Debug)]
+pub(crate) struct Vector {
+    pub index_file: String,
+    pub index_bytes: i64,
+    pub range: VectorRange,
+}
+
+impl State {
+    /// The snapshot's number; 0 before the first commit.
+    pub fn id(&self) -> i64 {
+        self.snapshot.id
+    }
+
+    /// When the snapshot was committed.
+    pub fn time_ms(&self) -> i64 {
+        self.snapshot.time_millis
+    }
+
+    /// What the last append was given to store.
+    pub fn checkpoint(&self) -> Option<&str> {
+        self.notes.checkpoint.as_deref()
+    }
+
+    /// The process that took the table last.
+    pub fn owner(&self) -> Option<&str> {
+        self.notes.owner.as_deref()
+    }
+
+    /// How often the table has been taken.
+    pub fn epoch(&self) -> u64 {
+        self.notes.epoch
+    }
+
+    /// The last snapshot by which another engine had changed the table.
+    pub fn foreign_snapshot(&self) -> Option<i64> {
+        self.notes.foreign_snapshot
+    }
+
+    /// The data files.
+    pub fn files(&self) -> &[LiveFile] {
+        &self.files
+    }
+
+    /// The rows that a query sees.
+    pub fn rows(&self) -> u64 {
+        self.files.iter().map(|file| file.rows() - file.hidden_rows()).sum()
+    }
+}
+
+impl LiveFile {
+    /// Its size.
+    pub fn bytes(&self) -> u64 {
+        self.data.meta.bytes as u64
+    }
+
+    /// Its rows, hidden ones included.
+    pub fn rows(&self) -> u64 {
+        self.data.meta.rows as u64
+    }
+
+    /// The rows that were replaced or deleted.
+    pub fn hidden_rows(&self) -> u64 {
+        self.vector.as_ref().and_then(|vector| vector.range.cardinality).unwrap_or(0) as u64
+    }
+
+    pub(crate) fn name(&self) -> &str {
+        self.data.name()
+    }
+
+    pub(crate) fn created_ms(&self) -> i64 {
+        self.data.meta.created_ms.unwrap_or(0)
+    }
+
+    pub(crate) fn stats(&self, column_id: i32) -> ColumnStats {
+        column_stats(&self.data.meta, &self.schema, column_id)
+    }
+
+    pub(crate) async fn hidden(&self, store: &Store) -> Result<RoaringBitmap> {
+        let Some(vector) = &self.vector else { return Ok(RoaringBitmap::new()) };
+        let path = manifest::index_path(&vector.index_file);
+        let bytes = store.get_tail(&path, 0..vector.index_bytes as u64).await?;
+        vectors::decode(&bytes, &vector.range).ok_or_else(|| Error::damaged(store.url_of(&path), "a vector is corrupt"))
+    }
+}

@@ -1,0 +1,146 @@
+//! Tags, branches and consumers: what keeps old snapshots alive.
+
+use std::collections::HashSet;
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::expire::Urgency;
+use crate::format::OURS;
+use crate::format::snapshot::Snapshot;
+use crate::{Result, Table};
+
+/// Keeps other engines' expiry away from the snapshot that holds our checkpoint.
+const OWN_CONSUMER: &str = "consumer/consumer-docweir";
+
+/// Something of another's that keeps deleted rows from being erased.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Blocker(String);
+
+impl fmt::Display for Blocker {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(&self.0)
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Consumer {
+    next_snapshot: i64,
+}
+
+/// A tag, or a snapshot on a branch.
+pub struct Pin {
+    path: String,
+    pub snapshot: Snapshot,
+}
+
+impl Pin {
+    fn is_ours(&self) -> bool {
+        self.path.strip_prefix("tag/tag-").is_some_and(|name| name.starts_with(OURS))
+    }
+
+    fn blocker(&self) -> Blocker {
+        Blocker(match self.path.strip_prefix("branch/branch-") {
+            Some(rest) => format!("branch {}", rest.split('/').next().unwrap_or(rest)),
+            None => format!("tag {}", self.path.trim_start_matches("tag/tag-")),
+        })
+    }
+}
+
+impl Table {
+    /// Tags the newest snapshot and returns the tag's name. The tag expires within `erase_within`.
+    pub async fn tag(&self, reason: &str) -> Result<String> {
+        let state = self.view().state;
+        let name = format!("{OURS}{reason}-{}", state.id());
+        self.store().create(&format!("tag/tag-{name}"), state.snapshot.encode()).await?;
+        Ok(name)
+    }
+
+    /// Keeps other engines from expiring the newest snapshot and those after it.
+    pub async fn hold_position(&self) -> Result<()> {
+        let consumer = Consumer { next_snapshot: self.view().state.id() };
+        self.store().put(OWN_CONSUMER, serde_json::to_vec(&consumer).expect("a consumer is plain data")).await
+    }
+
+    pub(super) async fn pins(&self) -> Result<Vec<Pin>> {
+        let mut pins = Vec::new();
+        for folder in ["tag", "branch"] {
+            for file in self.store().list(folder).await? {
+                let path = format!("{folder}/{}", file.name);
+                let is_pin = path
+                    .rsplit('/')
+                    .next()
+                    .is_some_and(|name| name.starts_with("tag-") || name.starts_with("snapshot-"));
+                if is_pin && let Some(snapshot) = self.store().get_json(&path).await? {
+                    pins.push(Pin { path, snapshot });
+                }
+            }
+        }
+        Ok(pins)
+    }
+
+    /// Other programs' consumers, each with the first snapshot that it has yet to read.
+    pub(super) async fn consumers(&self) -> Result<Vec<(String, i64)>> {
+        let mut consumers = Vec::new();
+        for file in self.store().list("consumer").await? {
+            let path = format!("consumer/{}", file.name);
+            if let Some(name) = file.name.strip_prefix("consumer-").filter(|_| path != OWN_CONSUMER)
+                && let Some(Consumer { next_snapshot }) = self.store().get_json(&path).await?
+            {
+                consumers.push((name.to_owned(), next_snapshot));
+            }
+        }
+        Ok(consumers)
+    }
+
+    /// Says whether it dropped any. A sweep then removes the files that only they needed.
+    pub(super) async fn drop_own_tags(&self, urgency: Urgency) -> Result<bool> {
+        let oldest_ms = self.history_starts_ms();
+        let is_due = |pin: &Pin| pin.is_ours() && (urgency == Urgency::Now || pin.snapshot.time_millis < oldest_ms);
+        let due: Vec<_> = self.pins().await?.into_iter().filter(is_due).map(|pin| pin.path).collect();
+        let dropped = !due.is_empty();
+        self.store().delete(due).await?;
+        Ok(dropped)
+    }
+
+    fn history_starts_ms(&self) -> i64 {
+        self.home.now_ms() - self.view().options.history_max().as_millis() as i64
+    }
+
+    /// What has kept rewritten files for longer than `erase_within` allows.
+    pub async fn blockers(&self) -> Result<Vec<Blocker>> {
+        let oldest_ms = self.history_starts_ms();
+        self.blockers_before(|snapshot| snapshot.time_millis < oldest_ms).await
+    }
+
+    pub(super) async fn blockers_before(&self, is_old: impl Fn(&Snapshot) -> bool) -> Result<Vec<Blocker>> {
+        let view = self.view();
+        let live: HashSet<_> = view.state.files.iter().map(|file| file.name()).collect();
+        let mut blockers = Vec::new();
+        for pin in self.pins().await? {
+            if !pin.is_ours() && is_old(&pin.snapshot) && !blockers.contains(&pin.blocker()) {
+                let files = self.loader.live_files(&self.loader.manifests(&pin.snapshot).await?).await?;
+                blockers.extend(files.iter().any(|file| !live.contains(file.name.as_str())).then(|| pin.blocker()));
+            }
+        }
+        let earliest = self.store().list_numbers("snapshot").await?.first().copied().unwrap_or(0);
+        for (name, next) in self.consumers().await? {
+            if self.loader.snapshot(next.max(earliest)).await?.is_some_and(|snapshot| is_old(&snapshot)) {
+                blockers.push(Blocker(format!("consumer {name}")));
+            }
+        }
+        Ok(blockers)
+    }
+
+    /// No row that was deleted or replaced before this time is left in a kept snapshot.
+    pub async fn unerased_since_ms(&self) -> Result<Option<i64>> {
+        for id in self.store().list_numbers("snapshot").await? {
+            let notes = self.loader.snapshot(id).await?.map(|snapshot| snapshot.notes()).transpose()?.flatten();
+            if let Some(since) = notes.and_then(|notes| notes.hidden_since_ms) {
+                return Ok(Some(since));
+            }
+        }
+        Ok(None)
+    }
+}

@@ -1,0 +1,140 @@
+//! Decides which files to merge next. Nothing here touches a store.
+
+use std::collections::BTreeMap;
+
+use crate::table::MERGE_WAYS;
+use crate::{LiveFile, View};
+
+/// Above this many sorted runs, the smallest are merged. A small file counts as a run of its own.
+const RUNS_MAX: usize = 10;
+/// Above this share of hidden rows in the table, its worst files are rewritten.
+const HIDDEN_PERCENT_MAX: u64 = 25;
+/// Fewer hidden rows than this slow no query, and are not worth a commit.
+const HIDDEN_ROWS_MIN: u64 = 1000;
+/// One rewrite reads this many target sizes, so that a restart loses little.
+const STEP_FILES: u64 = 4;
+
+/// The next files to merge, chosen from those that no other compaction is reading.
+pub fn due(view: &View, idle: &[LiveFile], now_ms: i64) -> Option<Vec<LiveFile>> {
+    let target = view.options.target_file_bytes;
+    let runs = group(idle, |file| live_bytes(file) < target / 8);
+    if runs.len() > RUNS_MAX {
+        let count = smallest_tier(&runs.iter().map(|run| run_bytes(run)).collect::<Vec<_>>());
+        return Some(runs[..count.min(MERGE_WAYS)].concat());
+    }
+    let erase_before =
+        view.state.notes.hidden_since_ms.map(|since| since + view.options.hidden_max().as_millis() as i64);
+    let erase_before = erase_before.filter(|due_ms| now_ms >= *due_ms).unwrap_or(i64::MIN);
+    let must_go = |file: &LiveFile| {
+        view.schema.retypes(&file.schema) || (file.hidden_rows() > 0 && file.created_ms() <= erase_before)
+    };
+    if let Some(first) = idle.iter().find(|file| must_go(file)) {
+        return Some(with_neighbours(first, idle, must_go, target));
+    }
+    let too_hidden = |hidden: u64, rows: u64| hidden * 100 > rows * HIDDEN_PERCENT_MAX;
+    let hidden = idle.iter().map(LiveFile::hidden_rows).sum();
+    if hidden < HIDDEN_ROWS_MIN || !too_hidden(hidden, idle.iter().map(LiveFile::rows).sum()) {
+        return None;
+    }
+    let wasteful = |file: &LiveFile| too_hidden(file.hidden_rows(), file.rows());
+    let worst = idle.iter().filter(|file| wasteful(file)).max_by_key(|file| file.hidden_rows())?;
+    Some(vec![worst.clone()])
+}
+
+/// The next step toward one sorted run without hidden rows.
+pub fn full(view: &View, files: &[LiveFile]) -> Option<Vec<LiveFile>> {
+    let target = view.options.target_file_bytes;
+    let mut files = files.to_vec();
+    files.sort_by(|a, b| a.data.min_key.cmp(&b.data.min_key));
+    let is_small = |file: &LiveFile| live_bytes(file) < target / 8;
+    let mut rest = &files[..];
+    while let Some(first) = rest.first() {
+        // A section ends where no file reaches further. Small neighbours join it.
+        let (mut reach, mut length) = (&first.data.max_key, 1);
+        while let Some(next) = rest.get(length)
+            && (next.data.min_key <= *reach || (is_small(next) && is_small(&rest[length - 1])))
+        {
+            (reach, length) = (reach.max(&next.data.max_key), length + 1);
+        }
+        let section;
+        (section, rest) = rest.split_at(length);
+        // Under a tiny target size, a merge would make as many small files again.
+        let gains = section.iter().filter(|file| is_small(file)).count() > 1 || group(section, |_| false).len() > 1;
+        if gains || section.iter().any(|file| file.hidden_rows() > 0 || view.schema.retypes(&file.schema)) {
+            return Some(smallest_levels(section, MERGE_WAYS));
+        }
+    }
+    None
+}
+
+/// The files of the `count` smallest levels.
+pub(crate) fn smallest_levels(files: &[LiveFile], count: usize) -> Vec<LiveFile> {
+    group(files, |_| false).into_iter().take(count).flatten().collect()
+}
+
+/// How many of `sizes`, which rise, to merge: at least two, and as many as are of a size with the sum so far.
+///
+/// A byte is then rewritten a logarithmic number of times.
+pub(crate) fn smallest_tier(sizes: &[u64]) -> usize {
+    let (mut sum, mut count) = (0, None);
+    for (index, size) in sizes.iter().enumerate() {
+        if index > 0 && *size <= sum * 2 {
+            count = Some(index + 1);
+        } else if count.is_some() {
+            break;
+        }
+        sum += size;
+    }
+    count.unwrap_or(2)
+}
+
+fn live_bytes(file: &LiveFile) -> u64 {
+    file.bytes() - file.bytes() * file.hidden_rows() / file.rows().max(1)
+}
+
+fn run_bytes(run: &[LiveFile]) -> u64 {
+    run.iter().map(live_bytes).sum()
+}
+
+/// Files by level, but for those that stand alone; the smallest group first.
+fn group(files: &[LiveFile], stands_alone: impl Fn(&LiveFile) -> bool) -> Vec<Vec<LiveFile>> {
+    let mut groups: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for (index, file) in files.iter().enumerate() {
+        groups.entry((file.data.meta.level, stands_alone(file).then_some(index))).or_default().push(file.clone());
+    }
+    let mut groups: Vec<_> = groups.into_values().collect();
+    groups.sort_by_cached_key(|group| run_bytes(group));
+    groups
+}
+
+/// `first`, and the files that follow it on its level for as long as they are `wanted` too.
+fn with_neighbours(
+    first: &LiveFile,
+    files: &[LiveFile],
+    wanted: impl Fn(&LiveFile) -> bool,
+    target: u64,
+) -> Vec<LiveFile> {
+    let follows =
+        |file: &&LiveFile| file.data.meta.level == first.data.meta.level && file.data.min_key >= first.data.min_key;
+    let mut level: Vec<_> = files.iter().filter(follows).collect();
+    level.sort_by_key(|file| &file.data.min_key);
+    let mut bytes = 0;
+    let fits = |file: &&LiveFile| {
+        let has_room = bytes < target * STEP_FILES;
+        bytes += file.bytes();
+        has_room && wanted(file)
+    };
+    level.into_iter().take_while(fits).cloned().collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_tier_stops_short_of_a_much_larger_run() {
+        assert_eq!(smallest_tier(&[1, 1, 2, 5, 100, 120]), 4);
+        assert_eq!(smallest_tier(&[1, 100, 120, 9000]), 3);
+        assert_eq!(smallest_tier(&[1, 100, 9000]), 2);
+    }
+}

@@ -1,0 +1,63 @@
+//! Collects the files that snapshots need.
+
+use std::collections::HashSet;
+
+use crate::Result;
+use crate::format::manifest::{self, Entry, FileMeta, ManifestMeta};
+use crate::format::snapshot::Snapshot;
+use crate::table::Loader;
+
+/// Paths under the table's folder.
+#[derive(Default)]
+pub struct Reach(pub HashSet<String>);
+
+impl Reach {
+    fn add_data(&mut self, file: &FileMeta) {
+        self.0.extend(file.extra_files.iter().chain([&file.name]).map(|name| manifest::data_path(name)));
+    }
+
+    /// Adds a snapshot's manifests and index files, and returns the manifests.
+    pub async fn add_metadata(&mut self, loader: &Loader, snapshot: &Snapshot) -> Result<Vec<ManifestMeta>> {
+        let manifests = loader.manifests(snapshot).await?;
+        let lists = [&snapshot.base_manifest_list, &snapshot.delta_manifest_list];
+        self.0
+            .extend(lists.into_iter().chain(manifests.iter().map(|meta| &meta.name)).map(|name| manifest::path(name)));
+        if snapshot.index_manifest.as_ref().is_some_and(|name| self.0.insert(manifest::path(name))) {
+            self.0.extend(loader.index(snapshot).await?.iter().map(|entry| manifest::index_path(&entry.name)));
+        }
+        if let Some(list) = &snapshot.changelog_manifest_list {
+            self.0.insert(manifest::path(list));
+            for changelog in loader.records::<ManifestMeta>(list).await? {
+                self.0.insert(manifest::path(&changelog.name));
+                self.add_entries(loader, &changelog, manifest::ADD).await?;
+            }
+        }
+        Ok(manifests)
+    }
+
+    /// Adds everything that a snapshot needs.
+    pub async fn add_whole(&mut self, loader: &Loader, snapshot: &Snapshot) -> Result<()> {
+        let manifests = self.add_metadata(loader, snapshot).await?;
+        for file in loader.live_files(&manifests).await? {
+            self.add_data(&file);
+        }
+        Ok(())
+    }
+
+    /// Adds the data files that one commit added, or those that it removed.
+    pub async fn add_delta(&mut self, loader: &Loader, snapshot: &Snapshot, kind: i32) -> Result<()> {
+        for delta in loader.records::<ManifestMeta>(&snapshot.delta_manifest_list).await? {
+            if kind == manifest::ADD || delta.deleted > 0 {
+                self.add_entries(loader, &delta, kind).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn add_entries(&mut self, loader: &Loader, manifest: &ManifestMeta, kind: i32) -> Result<()> {
+        for entry in loader.records::<Entry>(&manifest.name).await?.iter().filter(|entry| entry.kind == kind) {
+            self.add_data(&entry.file);
+        }
+        Ok(())
+    }
+}

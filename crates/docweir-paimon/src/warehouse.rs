@@ -1,0 +1,146 @@
+//! A folder of tables, laid out as Paimon's filesystem catalog expects.
+
+use std::fmt::{self, Write};
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use crate::{Clock, Result, Store, SystemClock};
+
+/// A database and a table in it.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct TableName {
+    database: String,
+    table: String,
+}
+
+impl TableName {
+    /// Names a table. A character that means something in a path, a URL or to Paimon becomes `_x2F_`.
+    pub fn new(database: &str, table: &str) -> Self {
+        Self { database: escape(database), table: escape(table) }
+    }
+
+    /// The two names that [`TableName::new`] was given.
+    pub fn unescaped(&self) -> (String, String) {
+        (unescape(&self.database), unescape(&self.table))
+    }
+
+    pub(crate) fn folder(&self) -> String {
+        format!("{}.db/{}", self.database, self.table)
+    }
+}
+
+impl fmt::Display for TableName {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{}.{}", self.database, self.table)
+    }
+}
+
+/// The character that an escape at the start of `text` stands for.
+fn escaped_at(text: &str) -> Option<char> {
+    let digits = text.strip_prefix("_x")?.get(..3)?.strip_suffix('_')?;
+    u8::from_str_radix(digits, 16).ok().map(char::from)
+}
+
+fn escape(name: &str) -> String {
+    let mut escaped = String::new();
+    // Backwards, because an escape that follows `_x41` would make that text look like one too.
+    for (at, character) in name.char_indices().rev() {
+        escaped.insert(0, character);
+        let special = character.is_ascii_control() || r#"/\%#?*:$[]{}"<>|^`"#.contains(character);
+        if special || (at == 0 && character == '.') || escaped_at(&escaped).is_some() {
+            let mut code = String::new();
+            write!(code, "_x{:02X}_", character as u8).expect("a string takes any text");
+            escaped.replace_range(..1, &code);
+        }
+    }
+    escaped
+}
+
+fn unescape(mut name: &str) -> String {
+    let mut plain = String::new();
+    while let Some(first) = name.chars().next() {
+        let (character, width) = escaped_at(name).map_or((first, first.len_utf8()), |escaped| (escaped, 5));
+        plain.push(character);
+        name = &name[width..];
+    }
+    plain
+}
+
+/// A store that holds tables, and the clock that they age by.
+#[derive(Clone)]
+pub struct Warehouse {
+    pub(crate) store: Store,
+    pub(crate) clock: Arc<dyn Clock>,
+}
+
+impl Warehouse {
+    /// Opens the warehouse at a folder or an object-store address.
+    pub async fn open(address: &str) -> Result<Self> {
+        Ok(Self::new(Store::open(address).await?, Arc::new(SystemClock)))
+    }
+
+    /// A warehouse on a given store and clock.
+    pub fn new(store: Store, clock: Arc<dyn Clock>) -> Self {
+        Self { store, clock }
+    }
+
+    /// The store that holds the tables.
+    pub fn store(&self) -> &Store {
+        &self.store
+    }
+
+    /// The wall time in milliseconds.
+    pub fn now_ms(&self) -> i64 {
+        self.clock.now_ms()
+    }
+
+    /// Every table's folder, whoever made it.
+    pub async fn tables(&self) -> Result<Vec<TableName>> {
+        let mut names = Vec::new();
+        for folder in self.store.list_folders("").await? {
+            let Some(database) = folder.strip_suffix(".db") else { continue };
+            let tables = self.store.list_folders(&folder).await?;
+            names.extend(tables.into_iter().map(|table| TableName { database: database.to_owned(), table }));
+        }
+        names.sort();
+        Ok(names)
+    }
+
+    /// Shows that the process `owner` is alive, by changing its heartbeat file.
+    pub async fn beat(&self, owner: &str) -> Result<()> {
+        self.store.put(&heartbeat(owner), self.now_ms().to_string()).await
+    }
+
+    /// The content of a heartbeat file, which only matters by whether it changes.
+    pub async fn heartbeat(&self, owner: &str) -> Result<Option<Bytes>> {
+        self.store.get(&heartbeat(owner)).await
+    }
+
+    /// Removes the heartbeat of a process that has stopped or lost its tables.
+    pub async fn remove_heartbeat(&self, owner: &str) -> Result<()> {
+        self.store.delete([heartbeat(owner)]).await
+    }
+}
+
+fn heartbeat(owner: &str) -> String {
+    format!("docweir/heartbeats/{}", escape(owner))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ordinary_names_stay_and_path_characters_are_escaped() {
+        assert_eq!(TableName::new("shop", "orders.2026-Q1 é").to_string(), "shop.orders.2026-Q1 é");
+        assert_eq!(TableName::new("shop", "../x").folder(), "shop.db/_x2E_._x2F_x");
+    }
+
+    #[test]
+    fn every_name_comes_back_from_its_escape() {
+        for name in ["a/b", "a_x2F_b", "_x41/", "_x5F_x2F_", "_x", "_x+1_", "é_xé_", ".", "a#1", "_x41_x42_"] {
+            assert_eq!(unescape(&escape(name)), name);
+        }
+    }
+}

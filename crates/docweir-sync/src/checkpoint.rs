@@ -1,0 +1,102 @@
+//! Where a table stands. It is stored in each snapshot, so data and position land together.
+
+use std::collections::BTreeMap;
+
+use docweir_paimon::State;
+use serde::{Deserialize, Serialize};
+
+use crate::source::{Collection, IdRange, LogTime};
+use crate::{Error, Result};
+
+const FORMAT: u32 = 1;
+
+/// A table's source, position and unfinished work.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Checkpoint {
+    pub(crate) format: u32,
+    /// The collection that the table follows.
+    pub source: Collection,
+    /// Every change up to and including this time is applied. A standalone server has none.
+    pub position: Option<LogTime>,
+    /// Whether the table is the collection as it was at `position`.
+    pub exact: bool,
+    /// The last change to this collection that was seen. A log that lacks it has forked.
+    pub(crate) last_change: Option<LogTime>,
+    /// Some rows were read as late as this, ahead of the position.
+    pub(crate) read_until: Option<LogTime>,
+    pub(crate) pass: Option<Pass>,
+    /// Other engines' changes up to this snapshot are undone, or will be by `pass`.
+    pub(crate) foreign_snapshot: Option<i64>,
+    #[serde(flatten)]
+    pub(crate) tally: Tally,
+}
+
+/// A first copy or a reconcile that is under way.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Pass {
+    /// Compare with the stored rows and write only differences.
+    pub reconciles: bool,
+    /// What is still to be read.
+    pub ranges: Vec<IdRange>,
+    /// After the ranges, a reconcile looks for rows without a document. It has passed this key.
+    pub swept_to: Option<String>,
+    pub documents_read: u64,
+    pub documents_estimated: u64,
+    pub document_bytes: u64,
+}
+
+/// Counts of the written values that needed special care.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Tally {
+    /// By the name of the sibling column that took them.
+    pub misfits: BTreeMap<String, u64>,
+    /// Texts and names that were not UTF-8.
+    pub repaired_texts: u64,
+}
+
+impl Tally {
+    pub fn add(&mut self, other: Self) {
+        for (column, count) in other.misfits {
+            *self.misfits.entry(column).or_default() += count;
+        }
+        self.repaired_texts += other.repaired_texts;
+    }
+}
+
+impl Checkpoint {
+    pub(crate) fn new(source: Collection) -> Self {
+        Self {
+            format: FORMAT,
+            source,
+            position: None,
+            exact: false,
+            last_change: None,
+            read_until: None,
+            pass: None,
+            foreign_snapshot: None,
+            tally: Tally::default(),
+        }
+    }
+
+    /// The checkpoint of a snapshot, if a sync has stored one.
+    pub fn of(state: &State) -> Result<Option<Self>> {
+        let parse = |text| match serde_json::from_str::<Self>(text) {
+            Ok(checkpoint) if checkpoint.format <= FORMAT => {
+                let exact = checkpoint.exact && checkpoint.foreign_snapshot == state.foreign_snapshot();
+                Ok(Self { exact, ..checkpoint })
+            }
+            _ => Err(Error::Refused("the table's checkpoint is from a newer docweir, or damaged; upgrade".into())),
+        };
+        state.checkpoint().map(parse).transpose()
+    }
+
+    pub(crate) fn encode(&self) -> String {
+        serde_json::to_string(self).expect("a checkpoint is plain data")
+    }
+
+    /// Derives `exact`. `undisturbed` says that the source reads exactly and no other engine has interfered.
+    pub(crate) fn settle(&mut self, undisturbed: bool) {
+        self.read_until = self.read_until.filter(|read| Some(*read) > self.position);
+        self.exact = undisturbed && self.position.is_some() && self.pass.is_none() && self.read_until.is_none();
+    }
+}

@@ -1,0 +1,100 @@
+//! Which column holds which field. The schema's comments and options record it.
+
+use std::sync::Arc;
+
+use docweir_paimon::{Column, ColumnType, Schema};
+
+use crate::key::KeyKind;
+
+const KEY_OPTION: &str = "docweir.key";
+pub const FIELD_COMMENT: &str = "field: ";
+
+/// What a STRING column holds, if not a field's plain text.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Role {
+    /// A field, as JSON.
+    Json,
+    /// A field's values that do not fit its column, as JSON.
+    Sibling,
+    /// The fields that have no column, as one JSON object.
+    Extra,
+}
+
+impl Role {
+    fn name(self) -> &'static str {
+        ["json", "other", "extra"][self as usize]
+    }
+
+    fn of(schema: &Schema, id: i32) -> Option<Self> {
+        let name = schema.options.get(&role_option(id))?;
+        [Self::Json, Self::Sibling, Self::Extra].into_iter().find(|role| role.name() == name)
+    }
+
+    pub fn assign(self, schema: &mut Schema, id: i32) {
+        schema.options.insert(role_option(id), self.name().to_owned());
+    }
+}
+
+fn role_option(id: i32) -> String {
+    format!("docweir.column.{id}")
+}
+
+/// The kind of key that a table writes plainly, once it has seen one.
+pub fn key_kind(schema: &Schema) -> Option<KeyKind> {
+    let name = schema.options.get(KEY_OPTION)?;
+    KeyKind::ALL.into_iter().find(|kind| kind.name() == name)
+}
+
+pub fn with_key_kind(schema: &Schema, kind: KeyKind) -> Schema {
+    let mut schema = schema.clone();
+    schema.options.entry(KEY_OPTION.to_owned()).or_insert_with(|| kind.name().to_owned());
+    schema
+}
+
+/// The name of the field that a column holds.
+pub fn field_of(column: &Column) -> &str {
+    column.comment.as_deref().and_then(|comment| comment.strip_prefix(FIELD_COMMENT)).unwrap_or(&column.name)
+}
+
+/// A top-level field, and the indexes of its columns.
+pub struct Field {
+    pub name: String,
+    pub column: usize,
+    pub kind: ColumnType,
+    pub is_json: bool,
+    pub sibling: Option<usize>,
+}
+
+pub struct Layout {
+    pub schema: Arc<Schema>,
+    /// The key comes first.
+    pub fields: Vec<Field>,
+    pub by_name: foldhash::HashMap<Vec<u8>, usize>,
+    pub extra: Option<usize>,
+}
+
+impl Layout {
+    pub fn new(schema: Arc<Schema>) -> Self {
+        let mut layout = Self { schema: schema.clone(), fields: vec![], by_name: Default::default(), extra: None };
+        for (index, column) in schema.columns.iter().enumerate() {
+            let (name, role) = (field_of(column), Role::of(&schema, column.id));
+            match (role, layout.by_name.get(name.as_bytes())) {
+                (Some(Role::Extra), _) => layout.extra = Some(index),
+                (Some(Role::Sibling), Some(&field)) => layout.fields[field].sibling = Some(index),
+                (Some(Role::Sibling), None) | (_, Some(_)) => {}
+                (_, None) => {
+                    layout.by_name.insert(name.into(), layout.fields.len());
+                    let is_json = role == Some(Role::Json);
+                    layout.fields.push(Field {
+                        name: name.into(),
+                        column: index,
+                        kind: column.kind,
+                        is_json,
+                        sibling: None,
+                    });
+                }
+            }
+        }
+        layout
+    }
+}

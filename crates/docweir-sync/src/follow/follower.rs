@@ -1,0 +1,249 @@
+//! One table that this process owns: its checkpoint, and the commits that move it.
+
+use std::sync::Arc;
+
+use docweir_paimon::{Draft, Marks, Schema, Table, Terms};
+use tokio::time::Instant;
+
+use super::identity::{self, Cause};
+use super::upkeep::Upkeep;
+use crate::columns::{Converter, key_kind};
+use crate::source::{Changes, Collection, Dirty, LogTime, Topology};
+use crate::transfer::{Moved, Sink, Transfer};
+use crate::{Checkpoint, Error, Job, Namespace, Result};
+
+/// What has to be settled before the table takes changes again.
+#[derive(Default, PartialEq)]
+struct Doubts {
+    /// A commit may or may not have landed.
+    table: bool,
+    /// The name may stand for another collection.
+    identity: bool,
+    /// The cluster may have been restored.
+    history: bool,
+    /// A copy or a reconcile has to begin.
+    restart: Option<Cause>,
+}
+
+pub struct Follower {
+    pub(super) job: Job,
+    pub(super) table: Arc<Table>,
+    pub(super) converter: Arc<Converter>,
+    epoch: u64,
+    /// Ahead of the stored one only by time in which the collection did not change.
+    pub(super) checkpoint: Checkpoint,
+    /// The stored checkpoint, as text and parsed.
+    stored: Option<(String, Checkpoint)>,
+    /// The rows that the running reconcile has found a document for.
+    pub(super) marks: Arc<Marks>,
+    doubts: Doubts,
+    refreshed_at: Instant,
+    pub upkeep: Upkeep,
+}
+
+impl Follower {
+    /// Opens or creates the table and takes it.
+    pub async fn open(job: &Job, name: &Namespace, owner: &str) -> Result<Self> {
+        let table = match Table::open(&job.warehouse, &name.table()).await? {
+            Some(table) => table,
+            None => {
+                let mut schema = Schema::bare();
+                schema.options.extend(job.settings.table_options.clone());
+                Table::create(&job.warehouse, &name.table(), &schema).await?
+            }
+        };
+        // Before the claim, so that a mistaken address does not even stop the rightful owner.
+        let restart = first_cause(job, name, &table).await?;
+        table.set_options(&job.settings.table_options).await?;
+        let previous = table.view().state().owner().map(str::to_owned);
+        let epoch = table.claim(owner).await?;
+        table.hold_position().await?;
+        if let Some(previous) = previous.filter(|previous| previous != owner) {
+            job.warehouse.remove_heartbeat(&previous).await?;
+        }
+        let table = Arc::new(table);
+        let mut follower = Self {
+            job: job.clone(),
+            converter: Arc::new(Converter::writing(table.clone())),
+            upkeep: Upkeep::new(job.clone(), table.clone()),
+            table,
+            epoch,
+            checkpoint: Checkpoint::new(Collection { name: name.clone(), uuid: None }),
+            stored: None,
+            marks: Arc::default(),
+            doubts: Doubts { history: true, restart, ..Doubts::default() },
+            refreshed_at: Instant::now(),
+        };
+        follower.adopt_stored_checkpoint()?;
+        Ok(follower)
+    }
+
+    pub fn position(&self) -> Option<LogTime> {
+        self.checkpoint.position
+    }
+
+    /// The stored position, if the table has since passed it without a commit.
+    pub fn outrun_position(&self) -> Option<LogTime> {
+        self.stored.as_ref()?.1.position.filter(|stored| Some(*stored) < self.position())
+    }
+
+    pub fn is_prepared(&self) -> bool {
+        self.doubts == Doubts::default()
+    }
+
+    pub fn has_reached(&self, goal: Option<LogTime>) -> bool {
+        self.is_prepared() && self.checkpoint.pass.is_none() && !self.was_disturbed() && self.position() >= goal
+    }
+
+    fn was_disturbed(&self) -> bool {
+        self.table.view().state().foreign_snapshot() != self.checkpoint.foreign_snapshot
+    }
+
+    pub fn doubt_history(&mut self) {
+        self.doubts.history = true;
+    }
+
+    pub fn compare_identity(&mut self, listed: Option<uuid::Uuid>) {
+        self.doubts.identity |= listed != self.checkpoint.source.uuid;
+    }
+
+    pub fn note_failure(&mut self, error: &Error) {
+        self.doubts.table = true;
+        // Marks made since the last commit stand for differences that were never written.
+        self.marks = Arc::default();
+        self.doubts.identity |= error.breaks_history() || matches!(error, Error::Replaced);
+        match error {
+            Error::HistoryLost => self.doubts.restart = Some(Cause::HistoryLost),
+            Error::Forked(_) => self.doubts.restart = Some(Cause::Forked),
+            _ => {}
+        }
+    }
+
+    /// Settles every doubt, and notices what other processes did to the table.
+    pub async fn prepare(&mut self) -> Result<()> {
+        if self.doubts.table {
+            self.table.reopen().await?;
+            self.table.publish().await?;
+        } else if self.refreshed_at.elapsed() >= self.job.settings.commit_interval / 2 {
+            self.table.refresh().await?;
+            self.refreshed_at = Instant::now();
+        }
+        self.adopt_stored_checkpoint()?;
+        self.doubts.table = false;
+        let source = &*self.job.source;
+        if self.doubts.identity && self.doubts.restart != Some(Cause::NewSource) {
+            self.doubts.restart = identity::assess(source, &self.checkpoint).await?.or(self.doubts.restart);
+        }
+        if self.doubts.history
+            && self.doubts.restart.is_none()
+            && identity::has_forked(source, &self.checkpoint).await?
+        {
+            self.doubts.restart = identity::assess(source, &self.checkpoint).await?.or(Some(Cause::Forked));
+        }
+        // A reconcile that is under way finishes first, or a busy engine would keep it from ever ending.
+        let disturbed = (self.was_disturbed() && self.checkpoint.pass.is_none()).then_some(Cause::OtherEngine);
+        if let Some(cause) = self.doubts.restart.or(disturbed) {
+            self.begin_pass(cause).await?;
+        }
+        self.doubts = Doubts::default();
+        Ok(())
+    }
+
+    fn adopt_stored_checkpoint(&mut self) -> Result<()> {
+        let view = self.table.view();
+        if view.state().epoch() > self.epoch {
+            return Err(Error::Fenced);
+        }
+        let text = view.state().checkpoint();
+        if text != self.stored.as_ref().map(|(text, _)| text.as_str()) {
+            self.stored = text.map(str::to_owned).zip(Checkpoint::of(view.state())?);
+            match &self.stored {
+                Some((_, stored)) => self.checkpoint = stored.clone(),
+                None => self.doubts.restart = self.doubts.restart.or(Some(Cause::OtherEngine)),
+            }
+        }
+        Ok(())
+    }
+
+    pub fn watch(&self, changes: &mut Changes) {
+        if let Some(position) = self.position() {
+            changes.watch(&self.checkpoint.source.name, position, key_kind(self.table.view().schema()));
+        }
+    }
+
+    /// Makes the table what the collection was at `end`, given the keys that changed until then.
+    pub async fn apply(&mut self, dirty: Dirty, end: LogTime) -> Result<()> {
+        let has_appeared = self.checkpoint.source.uuid.is_none() && !dirty.keys.is_empty();
+        if let Some(cause) = dirty.replaced.map(Cause::Replaced).or(has_appeared.then_some(Cause::Unread)) {
+            self.doubts.restart = Some(cause);
+            return self.prepare().await;
+        }
+        let mut next = self.checkpoint.clone();
+        next.position = next.position.max(Some(end));
+        next.last_change = dirty.last_change.or(next.last_change);
+        let draft = self.table.draft();
+        if dirty.keys.is_empty() {
+            self.checkpoint = self.settled(next);
+            let was_exact = self.stored.as_ref().is_some_and(|(_, stored)| stored.exact);
+            return if self.checkpoint.exact == was_exact { Ok(()) } else { self.commit_position().await };
+        }
+        let moved = self.transfer(next.position, Sink::Write(draft.clone())).fetch(dirty.keys).await?;
+        let count = moved.documents;
+        self.commit(&draft, moved, next).await?;
+        tracing::info!("{}: committed {count} changed keys, through {end}", self.checkpoint.source.name);
+        Ok(())
+    }
+
+    pub async fn commit_position(&mut self) -> Result<()> {
+        self.commit(&self.table.draft(), Moved::default(), self.checkpoint.clone()).await
+    }
+
+    pub(super) fn transfer(&self, at: Option<LogTime>, sink: Sink) -> Transfer {
+        let (job, collection) = (self.job.clone(), self.checkpoint.source.clone());
+        Transfer { job, collection, at, converter: self.converter.clone(), sink }
+    }
+
+    fn settled(&self, mut next: Checkpoint) -> Checkpoint {
+        let undisturbed = self.table.view().state().foreign_snapshot() == next.foreign_snapshot;
+        next.settle(undisturbed && self.job.source.topology() == Topology::ReplicaSet);
+        next
+    }
+
+    pub(super) async fn commit(&mut self, draft: &Draft, moved: Moved, mut next: Checkpoint) -> Result<()> {
+        next.tally.add(moved.tally);
+        next.read_until = next.read_until.max(moved.read_later);
+        let next = self.settled(next);
+        let (text, expected) = (next.encode(), self.stored.as_ref().map(|(text, _)| text.as_str()));
+        self.table.append(draft, moved.files, Terms { epoch: Some(self.epoch), expected, checkpoint: &text }).await?;
+        self.stored = Some((text, next.clone()));
+        self.checkpoint = next;
+        Ok(())
+    }
+}
+
+/// Why a table that has just been opened has to be read again, if it has.
+async fn first_cause(job: &Job, name: &Namespace, table: &Table) -> Result<Option<Cause>> {
+    let view = table.view();
+    let Some(checkpoint) = Checkpoint::of(view.state())? else {
+        return match (view.state().files(), job.settings.accept_new_source) {
+            ([], _) => Ok(Some(Cause::Unread)),
+            (_, true) => Ok(Some(Cause::NewSource)),
+            (_, false) => Err(Error::Refused(
+                "the table holds rows but no position of docweir's; choose another warehouse, or pass \
+                 --accept-new-source to tag the table and make it equal to the collection"
+                    .into(),
+            )),
+        };
+    };
+    if checkpoint.source.name != *name {
+        return Err(Error::Refused(format!(
+            "its folder holds the table of {}; use a file system that tells letter case apart, or --exclude one",
+            checkpoint.source.name
+        )));
+    }
+    if job.settings.accept_new_source {
+        return Ok(Some(Cause::NewSource));
+    }
+    let has_log = checkpoint.position.is_some() && job.source.topology() != Topology::Standalone;
+    Ok(identity::assess(&*job.source, &checkpoint).await?.or((!has_log).then_some(Cause::NoLog)))
+}

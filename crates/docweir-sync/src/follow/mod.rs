@@ -1,0 +1,318 @@
+//! The sync loop. Each round applies a batch of changes to every table, and then lets the copies take their turn.
+
+mod cohort;
+mod follower;
+mod identity;
+mod owner;
+mod pass;
+mod retry;
+mod upkeep;
+
+use std::collections::{BTreeMap, HashSet};
+use std::time::Duration;
+
+use futures::{StreamExt, stream};
+use tokio::time::Instant;
+
+use crate::source::{Changes, LogRequest, LogTime, Tip, Topology};
+use crate::transfer::{WAVE_MAX, WaveEnd};
+use crate::{Error, Job, Namespace, Result};
+use follower::Follower;
+use owner::Owner;
+use retry::Retry;
+
+const TABLES_AT_ONCE: usize = 16;
+/// Listing collections is cheap, but not free on a cluster that has thousands.
+const LIST_EVERY: Duration = Duration::from_secs(1);
+/// How soon `--once` looks again for writes to become durable.
+const ONCE_POLL: Duration = Duration::from_millis(10);
+
+#[derive(Default)]
+struct Slot {
+    follower: Option<Follower>,
+    retry: Retry,
+    /// A newer process has taken the table.
+    fenced: bool,
+}
+
+impl Slot {
+    fn ready(&mut self) -> Option<&mut Follower> {
+        self.follower.as_mut().filter(|follower| self.retry.is_due() && follower.is_prepared())
+    }
+
+    fn note(&mut self, name: &Namespace, outcome: Result<()>, once: bool) {
+        let Err(error) = outcome else { return };
+        self.fenced |= matches!(error, Error::Fenced);
+        if let Some(follower) = &mut self.follower {
+            follower.note_failure(&error);
+        }
+        self.retry.fail(&name.to_string(), error, once);
+    }
+}
+
+struct Loop {
+    job: Job,
+    owner: String,
+    slots: BTreeMap<Namespace, Slot>,
+    /// With `--once`, the position that every table has to reach.
+    goal: Option<LogTime>,
+    incarnations: HashSet<u64>,
+    listed_at: Instant,
+    window_checked_at: Instant,
+}
+
+impl Job {
+    /// Copies the chosen collections and keeps their tables equal, until stopped or, with `once`, caught up.
+    pub async fn sync(&self) -> Result<()> {
+        if self.source.topology() == Topology::Standalone && !self.settings.once {
+            return Err(Error::Refused(
+                "a standalone server has no change log to follow; add --once to copy it, or make it a replica set: \
+                 restart mongod with --replSet rs0 and run rs.initiate() in mongosh"
+                    .into(),
+            ));
+        }
+        let (found, ()) = futures::try_join!(self.discover(), async { Ok(self.warehouse.store().probe().await?) })?;
+        let names: Vec<_> = found.into_keys().collect();
+        if self.settings.standby && !owner::await_vacancy(self).await {
+            return Ok(());
+        }
+        let has_goal = self.settings.once && self.source.topology() != Topology::Standalone;
+        let goal = if has_goal { Some(self.source.latest(&names).await?) } else { None };
+        let owner = Owner::start(&self.warehouse).await?;
+        let mut sync = Loop {
+            job: self.clone(),
+            owner: owner.id.clone(),
+            slots: names.into_iter().map(|name| (name, Slot::default())).collect(),
+            goal,
+            incarnations: HashSet::new(),
+            listed_at: Instant::now(),
+            window_checked_at: Instant::now(),
+        };
+        let outcome = sync.run().await;
+        drop(sync);
+        owner.leave().await;
+        outcome
+    }
+}
+
+/// Runs tables' steps side by side.
+async fn each(steps: Vec<impl Future<Output = ()>>, at_once: usize) {
+    stream::iter(steps).buffer_unordered(at_once).count().await;
+}
+
+impl Loop {
+    async fn run(&mut self) -> Result<()> {
+        let (job, mut retry) = (self.job.clone(), Retry::default());
+        loop {
+            let (started, stopping) = (Instant::now(), job.stop.is_cancelled());
+            let is_behind = match self.round().await {
+                Ok(is_behind) => {
+                    retry = Retry::default();
+                    is_behind
+                }
+                Err(error) if stopping => return Err(error),
+                Err(error) => {
+                    retry.fail("MongoDB", error, job.settings.once);
+                    retry.given_up().map_or(Ok(()), |error| Err(error.clone()))?;
+                    false
+                }
+            };
+            self.check_fences()?;
+            let is_over = |slot: &Slot| {
+                let has_arrived = |follower: &Follower| job.settings.once && follower.has_reached(self.goal);
+                slot.retry.given_up().is_some() || slot.follower.as_ref().is_some_and(has_arrived)
+            };
+            if stopping || self.slots.values().all(is_over) {
+                return self.finish(stopping).await;
+            }
+            if !is_behind {
+                let regular = started + if job.settings.once { ONCE_POLL } else { job.settings.commit_interval };
+                let retries = self.slots.values().filter_map(|slot| slot.retry.due_at());
+                let wake = retry.due_at().unwrap_or(retries.fold(regular, Instant::min));
+                job.stop.run_until_cancelled(tokio::time::sleep_until(wake)).await;
+            }
+        }
+    }
+
+    fn check_fences(&self) -> Result<()> {
+        if self.slots.values().any(|slot| slot.fenced) { Err(Error::Fenced) } else { Ok(()) }
+    }
+
+    /// Says whether more work is waiting.
+    async fn round(&mut self) -> Result<bool> {
+        let has_log = self.job.source.topology() != Topology::Standalone;
+        let tip = if has_log { Some(self.job.source.tip().await?) } else { None };
+        self.notice_source_changes(tip).await?;
+        self.prepare().await;
+        let mut is_behind = false;
+        if let Some(tip) = tip {
+            is_behind = self.apply_changes(tip.time).await;
+            self.commit_idle_positions(tip.time).await?;
+        }
+        if !self.job.stop.is_cancelled() {
+            is_behind |= self.advance_passes().await;
+        }
+        for slot in self.slots.values_mut() {
+            if let Some(follower) = slot.ready() {
+                follower.upkeep.tend();
+                slot.retry = Retry::default();
+            }
+        }
+        Ok(is_behind)
+    }
+
+    async fn notice_source_changes(&mut self, tip: Option<Tip>) -> Result<()> {
+        if tip.is_some_and(|tip| self.incarnations.insert(tip.incarnation)) {
+            self.slots.values_mut().flat_map(|slot| &mut slot.follower).for_each(Follower::doubt_history);
+        }
+        if self.job.settings.once || self.listed_at.elapsed() < LIST_EVERY {
+            return Ok(());
+        }
+        let listing = self.job.source.list(&self.job.settings.selection).await?;
+        self.listed_at = Instant::now();
+        let listed: BTreeMap<_, _> = listing.collections.into_iter().map(|each| (each.name, each.uuid)).collect();
+        for (name, slot) in &mut self.slots {
+            if let Some(follower) = &mut slot.follower {
+                follower.compare_identity(listed.get(name).copied().flatten());
+            }
+        }
+        for name in listed.into_keys() {
+            self.slots.entry(name).or_default();
+        }
+        Ok(())
+    }
+
+    /// Brings each table to where it can take changes. A process that has lost its tables takes no new ones.
+    async fn prepare(&mut self) {
+        for opens in [false, true] {
+            let (job, owner) = (&self.job, &self.owner);
+            let due = self.slots.iter_mut().filter(|(_, slot)| slot.retry.is_due() && slot.follower.is_none() == opens);
+            let steps = due.map(|(name, slot)| async move {
+                let prepared = async {
+                    let follower = match &mut slot.follower {
+                        Some(follower) => follower,
+                        closed => closed.insert(Follower::open(job, name, owner).await?),
+                    };
+                    follower.prepare().await
+                };
+                let outcome = prepared.await;
+                slot.note(name, outcome, job.settings.once);
+            });
+            each(steps.collect(), TABLES_AT_ONCE).await;
+            if self.check_fences().is_err() {
+                break;
+            }
+        }
+    }
+
+    /// Reads one batch for each cohort of tables. Says whether any batch filled before the tip.
+    async fn apply_changes(&mut self, tip: LogTime) -> bool {
+        let behind = self.slots.iter_mut().filter_map(|(name, slot)| Some((name.clone(), slot.ready()?.position()?)));
+        let behind = behind.filter(|(_, position)| *position < tip).collect();
+        let mut is_behind = false;
+        for cohort in cohort::divide(behind, self.job.source.reads_across_databases()) {
+            let mut changes = Changes::new(self.job.budget.key_bytes);
+            let mut members: Vec<_> = self.slots.iter_mut().filter(|(name, _)| cohort.has(name)).collect();
+            for follower in members.iter().flat_map(|(_, slot)| &slot.follower) {
+                follower.watch(&mut changes);
+            }
+            let request = LogRequest { names: &cohort.names, positions: &cohort.positions, until: tip };
+            let (read, once) = (self.job.source.read_log(request, &mut changes).await, self.job.settings.once);
+            is_behind |= read.as_ref().map_or_else(Error::breaks_history, |end| *end < tip);
+            let steps = members.drain(..).map(|(name, slot)| {
+                let (dirty, read, oldest) = (changes.take(name), read.clone(), cohort.positions[0]);
+                async move {
+                    let Some(follower) = &mut slot.follower else { return };
+                    let outcome = match read {
+                        Ok(end) => follower.apply(dirty, end).await,
+                        // The others' positions may be sound, and are tried in the next round.
+                        Err(Error::HistoryLost) if follower.position() != Some(oldest) => Ok(()),
+                        Err(Error::Forked(missing)) if follower.position() != Some(missing) => Ok(()),
+                        Err(error) => Err(error),
+                    };
+                    slot.note(name, outcome, once);
+                }
+            });
+            each(steps.collect(), TABLES_AT_ONCE).await;
+        }
+        is_behind
+    }
+
+    /// An idle table stores its position when that is old, or when the oplog is about to drop it.
+    async fn commit_idle_positions(&mut self, tip: LogTime) -> Result<()> {
+        let stored = self.slots.iter_mut().filter_map(|(name, slot)| Some((slot.ready()?.outrun_position()?, name)));
+        let mut is_pressed = false;
+        if let Some((oldest, name)) = stored.min()
+            && self.window_checked_at.elapsed() >= self.job.settings.commit_interval * 3
+        {
+            self.window_checked_at = Instant::now();
+            is_pressed = !self.job.source.log_reaches(name, cohort::window_needed(oldest, tip)).await?;
+        }
+        self.commit_positions(|stored| is_pressed || cohort::is_stale(stored, tip)).await;
+        Ok(())
+    }
+
+    async fn commit_positions(&mut self, is_due: impl Fn(LogTime) -> bool) {
+        let (once, mut steps) = (self.job.settings.once, Vec::new());
+        for (name, slot) in &mut self.slots {
+            if slot.ready().and_then(|follower| follower.outrun_position()).is_some_and(&is_due) {
+                steps.push(async move {
+                    let Some(follower) = &mut slot.follower else { return };
+                    let outcome = follower.commit_position().await;
+                    slot.note(name, outcome, once);
+                });
+            }
+        }
+        each(steps, TABLES_AT_ONCE).await;
+    }
+
+    /// Gives the copies and reconciles one wave. Says whether any has more to do.
+    async fn advance_passes(&mut self) -> bool {
+        let (settings, lanes) = (&self.job.settings, self.job.budget.lane_count);
+        let progress = |slot: &Slot| slot.follower.as_ref()?.pass_progress();
+        let (done, total) = self.slots.values().filter_map(progress).fold((0, 0), |a, b| (a.0 + b.0, a.1 + b.1));
+        self.job.progress.set(done, total);
+        // Tables that only follow must not wait longer for their turn than they would anyway.
+        let others_wait = !settings.once && self.slots.values().any(|slot| progress(slot).is_none());
+        let end = WaveEnd::after(WAVE_MAX.min(settings.commit_interval * if others_wait { 1 } else { 6 }));
+        let mut passing: Vec<_> = self.slots.iter_mut().filter(|(_, slot)| progress(slot).is_some()).collect();
+        passing.sort_by_key(|(_, slot)| progress(slot).map(|(done, total)| total.saturating_sub(done)));
+        let steps = passing.into_iter().map(|(name, slot)| {
+            let end = &end;
+            async move {
+                let Some(follower) = slot.ready() else { return };
+                let outcome = follower.advance_pass(end).await;
+                slot.note(name, outcome, settings.once);
+            }
+        });
+        each(steps.collect(), lanes).await;
+        if self.slots.values().all(|slot| progress(slot).is_none()) {
+            self.job.progress.set(0, 0);
+        }
+        self.slots.values_mut().any(|slot| slot.ready().is_some_and(|follower| follower.pass_progress().is_some()))
+    }
+
+    async fn finish(&mut self, stopping: bool) -> Result<()> {
+        self.commit_positions(|_| true).await;
+        self.check_fences()?;
+        let mut problems = Vec::new();
+        for (name, slot) in &mut self.slots {
+            let mut problem = slot.retry.last_error().map(Error::to_string);
+            if let (None, Some(follower), true) = (&problem, &mut slot.follower, self.job.settings.once) {
+                problem = match follower.has_reached(self.goal) {
+                    true if stopping => None,
+                    true => follower.upkeep.finish().await.err().map(|error| error.to_string()),
+                    false => Some("stopped before it caught up; run the same command to go on".to_owned()),
+                };
+            }
+            problems.extend(problem.map(|problem| format!("{name}: {problem}")));
+        }
+        match (problems.len(), self.slots.len()) {
+            (0, _) => Ok(()),
+            (_, 1) => Err(Error::Refused(problems.concat())),
+            (failed, all) => {
+                Err(Error::Refused(format!("{failed} of {all} tables are not in sync\n{}", problems.join("\n"))))
+            }
+        }
+    }
+}

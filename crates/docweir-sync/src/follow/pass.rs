@@ -1,0 +1,115 @@
+//! A table's first copy or reconcile: its beginning, its waves, and the search for rows without a document.
+
+use std::sync::Arc;
+
+use super::follower::Follower;
+use super::identity::Cause;
+use crate::checkpoint::Pass;
+use crate::columns::key_kind;
+use crate::key::{KeyKind, KeySet};
+use crate::raw::Value;
+use crate::source::{Documents, Topology};
+use crate::transfer::{Moved, Sink, WaveEnd, plan_pass, split_long_ranges};
+use crate::{Checkpoint, Result};
+
+/// How many stored keys are looked up for one commit.
+const SWEEP_KEYS: usize = 100_000;
+
+impl Follower {
+    /// The documents read and expected, while a pass is under way.
+    pub fn pass_progress(&self) -> Option<(u64, u64)> {
+        let pass = self.checkpoint.pass.as_ref()?;
+        Some((pass.documents_read, pass.documents_estimated.max(pass.documents_read)))
+    }
+
+    pub(super) async fn begin_pass(&mut self, cause: Cause) -> Result<()> {
+        let (source, name) = (self.job.source.clone(), self.checkpoint.source.name.clone());
+        let mut next = self.checkpoint.clone();
+        if cause != Cause::OtherEngine {
+            let tip = if source.topology() == Topology::Standalone { None } else { Some(source.tip().await?.time) };
+            let not_before = if let Cause::Replaced(time) = cause { Some(time) } else { None };
+            // The time is taken before the name is looked up, so a later replacement shows in the log.
+            let collection = source.collection(&name).await?;
+            next = Checkpoint { position: tip.max(not_before), tally: next.tally, ..Checkpoint::new(collection) };
+        }
+        let survey = source.survey(&name).await?;
+        if !survey.ids.is_empty() {
+            self.converter.key_kind(|| KeyKind::usual(survey.ids.iter().filter_map(|id| Value::decode(id)))).await?;
+            self.converter.prepare(&survey.sample.iter().flat_map(Documents::iter).collect::<Vec<_>>()).await?;
+        }
+        let view = self.table.view();
+        let reconciles = !view.state().files().is_empty();
+        if reconciles {
+            tracing::warn!("{name}: reconciling, because {}", cause.describe());
+        } else {
+            tracing::info!("{name}: copying about {} documents", survey.documents);
+        }
+        if let Some(reason) = cause.tag().filter(|_| reconciles) {
+            tracing::warn!("{name}: the table's previous state is kept as the tag {}", self.table.tag(reason).await?);
+        }
+        next.pass = Some(plan_pass(&survey, self.job.budget.lane_count, reconciles));
+        next.foreign_snapshot = view.state().foreign_snapshot();
+        self.marks = Arc::default();
+        self.commit(&self.table.draft(), Moved::default(), next).await
+    }
+
+    /// Reads on as of the table's position until `end`, and commits that.
+    pub async fn advance_pass(&mut self, end: &Arc<WaveEnd>) -> Result<()> {
+        while !end.has_come(&self.job)
+            && let Some(mut pass) = self.checkpoint.pass.clone()
+        {
+            let draft = self.table.draft();
+            let sink = match pass.reconciles {
+                true => Sink::Mend(draft.clone(), self.table.view(), self.marks.clone()),
+                false => Sink::Write(draft.clone()),
+            };
+            let transfer = self.transfer(self.position(), sink);
+            let (moved, failure, is_done) = if pass.ranges.is_empty() {
+                let (keys, is_last) = self.next_unmatched(&mut pass).await?;
+                end.note_progress();
+                (transfer.fetch(keys).await?, None, is_last)
+            } else {
+                let lanes = pass.ranges.len().min(self.job.budget.lane_count) as u64;
+                let (moved, mut failure) = transfer.wave(&mut pass, end).await?;
+                if failure.is_none() && moved.documents > 0 && !self.job.stop.is_cancelled() {
+                    let name = &self.checkpoint.source.name;
+                    failure = split_long_ranges(&self.job, name, &mut pass.ranges, moved.documents / lanes).await.err();
+                }
+                (moved, failure, pass.ranges.is_empty() && !pass.reconciles)
+            };
+            if !is_done && Some(&pass) == self.checkpoint.pass.as_ref() {
+                return failure.map_or(Ok(()), Err);
+            }
+            let (read, written) = (pass.documents_read, moved.rows_written());
+            let state = match (pass.reconciles, is_done) {
+                (false, false) => format!("copied {read} of about {} documents", pass.documents_estimated),
+                (false, true) => format!("copied {read} documents"),
+                (true, false) => {
+                    format!("compared {read} of about {} documents, and wrote {written} rows", pass.documents_estimated)
+                }
+                (true, true) => format!("reconciled, after removing {written} more rows"),
+            };
+            let next = Checkpoint { pass: (!is_done).then_some(pass), ..self.checkpoint.clone() };
+            self.commit(&draft, moved, next).await?;
+            tracing::info!("{}: {state}", self.checkpoint.source.name);
+            failure.map_or(Ok(()), Err)?;
+        }
+        if self.checkpoint.pass.is_none() {
+            self.marks = Arc::default();
+        }
+        Ok(())
+    }
+
+    /// The next stored keys that no wave has met, and whether they are the last.
+    ///
+    /// Marks only save work: one that a restart or a compaction loses costs a look-up on the server.
+    async fn next_unmatched(&self, pass: &mut Pass) -> Result<(KeySet, bool)> {
+        let view = self.table.view();
+        let texts = view.unmarked_keys(&self.marks, pass.swept_to.as_deref(), SWEEP_KEYS).await?;
+        let kind = key_kind(view.schema()).or((!texts.is_empty()).then_some(KeyKind::ObjectId));
+        let mut keys = KeySet::new(kind, self.job.budget.key_bytes);
+        texts.iter().try_for_each(|text| keys.add_text(text))?;
+        pass.swept_to = texts.last().cloned();
+        Ok((keys, texts.len() < SWEEP_KEYS))
+    }
+}

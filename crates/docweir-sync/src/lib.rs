@@ -1,0 +1,44 @@
+//! Keeps Apache Paimon tables equal to MongoDB collections.
+//!
+//! The data's way: a [`source`] says which keys changed, and hands over documents as raw BSON.
+//! [`key`] gives each its row key, [`columns`] turns it into Arrow columns, and `docweir-paimon`
+//! writes the files and commits them with the [`Checkpoint`].
+//!
+//! ```no_run
+//! # async fn example() -> docweir_sync::Result<()> {
+//! use std::sync::Arc;
+//!
+//! use docweir_paimon::Warehouse;
+//! use docweir_sync::source::{MongoSource, Reader};
+//! use docweir_sync::{Job, Selection, Settings};
+//!
+//! let source = MongoSource::connect("mongodb://localhost/?replicaSet=rs0", Reader::Auto).await?;
+//! let settings = Settings { once: true, ..Settings::new(Selection::new(&["shop.*"], &[])?) };
+//! Job::new(Arc::new(source), Warehouse::open("lake").await?, settings)?.sync().await
+//! # }
+//! ```
+
+#![warn(missing_docs)]
+
+mod budget;
+mod checkpoint;
+pub mod columns;
+mod error;
+mod follow;
+mod job;
+pub mod key;
+mod namespace;
+pub mod raw;
+mod settings;
+pub mod source;
+mod status;
+mod transfer;
+mod verify;
+
+pub use checkpoint::Checkpoint;
+pub use error::{Error, Result};
+pub use job::{Job, Progress};
+pub use namespace::{Namespace, Selection};
+pub use settings::Settings;
+pub use status::{PassStatus, TableStatus};
+pub use verify::{Difference, Report, Verdict};

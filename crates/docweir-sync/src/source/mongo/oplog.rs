@@ -1,0 +1,178 @@
+//! Reads dirty keys from a replica set's oplog. No delta is ever interpreted.
+
+use bson::{RawArrayBuf, Timestamp, rawdoc};
+
+use super::failure::Failure;
+use super::server::{Batches, Reply, Server};
+use crate::raw::{self, Value};
+use crate::source::{Changes, LogRequest, LogTime};
+use crate::{Error, Result};
+
+const BATCH_ENTRIES: u32 = 20_000;
+
+/// The fields of an entry, or of an operation wrapped in one, that say what it touched.
+#[derive(Default)]
+struct Entry<'a> {
+    time: Option<LogTime>,
+    op: &'a [u8],
+    name: &'a [u8],
+    object: Option<Value<'a>>,
+    filter: Option<Value<'a>>,
+    previous: Option<LogTime>,
+    from_migration: bool,
+}
+
+impl<'a> Entry<'a> {
+    fn parse(entry: Value<'a>) -> Self {
+        let mut parsed = Self::default();
+        for (name, value) in raw::fields(entry.bytes) {
+            match name {
+                b"ts" => parsed.time = LogTime::of(value),
+                b"op" => parsed.op = value.as_text().unwrap_or_default(),
+                b"ns" => parsed.name = value.as_text().unwrap_or_default(),
+                b"o" => parsed.object = Some(value),
+                b"o2" => parsed.filter = Some(value),
+                b"prevOpTime" => {
+                    parsed.previous = value.get("ts").and_then(LogTime::of).filter(|time| time.seconds > 0)
+                }
+                b"fromMigrate" => parsed.from_migration = value.bytes == [1],
+                _ => {}
+            }
+        }
+        parsed
+    }
+
+    fn has(&self, field: &str) -> bool {
+        self.op == b"c" && self.object.is_some_and(|command| command.get(field).is_some())
+    }
+
+    /// Whether it is part of a transaction that takes effect at a later entry, or never.
+    fn is_pending(&self) -> bool {
+        self.has("partialTxn") || self.has("prepare")
+    }
+
+    /// Whether it commits a transaction whose operations stand in earlier entries.
+    fn ends_chain(&self) -> bool {
+        (self.has("applyOps") && self.has("count")) || self.has("commitTransaction")
+    }
+
+    /// Reports what it did as having happened at `time`.
+    fn report(&self, time: LogTime, changes: &mut Changes) -> Result<()> {
+        let keyed = match self.op {
+            _ if self.from_migration => return Ok(()),
+            b"i" | b"d" => self.object,
+            b"u" => self.filter,
+            b"c" => return self.report_command(time, changes),
+            _ => return Ok(()),
+        };
+        match keyed.and_then(|document| document.get("_id")) {
+            Some(id) => changes.changed(time, self.name, id),
+            None => {
+                // Without a key, only a reconcile can tell what changed.
+                changes.replaced(time, self.name);
+                Ok(())
+            }
+        }
+    }
+
+    fn report_command(&self, time: LogTime, changes: &mut Changes) -> Result<()> {
+        let Some(command) = self.object else { return Ok(()) };
+        let Some((verb, subject)) = raw::fields(command.bytes).next() else { return Ok(()) };
+        match verb {
+            b"applyOps" => {
+                raw::fields(subject.bytes).try_for_each(|(_, inner)| Entry::parse(inner).report(time, changes))?;
+            }
+            b"drop" | b"emptycapped" => {
+                let database = self.name.strip_suffix(b"$cmd").unwrap_or_default();
+                changes.replaced(time, &[database, subject.as_text().unwrap_or_default()].concat());
+            }
+            b"renameCollection" => {
+                for name in [Some(subject), command.get("to")].into_iter().filter_map(|name| name?.as_text()) {
+                    changes.replaced(time, name);
+                }
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+}
+
+pub async fn read(server: &Server, request: LogRequest<'_>, changes: &mut Changes) -> Result<LogTime> {
+    let (after, until) = (request.positions[0], request.until);
+    let names: RawArrayBuf = request.names.iter().map(|name| name.to_string()).collect();
+    let positions: RawArrayBuf = request.positions.iter().map(|time| Timestamp::from(*time)).collect();
+    let command = rawdoc! {
+        "find": "oplog.rs",
+        "filter": {
+            "ts": {"$gte": Timestamp::from(after), "$lte": Timestamp::from(until)},
+            // Wrapped writes stand under admin.$cmd. The positions' own entries prove, in the same read and on
+            // the same member, that the log has neither rolled over nor forked.
+            "$or": [{"ns": {"$in": names}}, {"op": "c"}, {"ts": {"$in": positions}}],
+        },
+        "readConcern": {"level": "majority", "afterClusterTime": Timestamp::from(until)},
+        "batchSize": i64::from(BATCH_ENTRIES),
+    };
+    let batches = Batches { size: Some(BATCH_ENTRIES), wait: None };
+    let mut cursor = server.cursor("local", command, batches, &server.log_patience).await?;
+    let mut unproven = request.positions.iter().copied().peekable();
+    let mut end = until;
+    'log: while let Some(reply) = cursor.next().await? {
+        for entry in reply.documents().map(Entry::parse) {
+            let time = entry.time.ok_or_else(|| Error::Unavailable("an oplog entry has no time".into()))?;
+            while unproven.next_if_eq(&time).is_some() {}
+            if unproven.peek().is_some_and(|position| *position < time) {
+                break 'log;
+            }
+            if time > after && !entry.is_pending() {
+                entry.report(time, changes)?;
+                if entry.ends_chain() {
+                    report_chain(server, entry.previous, time, changes).await?;
+                }
+            }
+            if changes.is_full() && time > after {
+                end = time;
+                break 'log;
+            }
+        }
+    }
+    server.log_patience.relax();
+    match unproven.next_if(|position| *position <= end) {
+        None => Ok(end),
+        Some(missing) if oldest(server).await?.is_some_and(|(oldest, _)| oldest <= missing) => {
+            Err(Error::Forked(missing))
+        }
+        Some(_) => Err(Error::HistoryLost),
+    }
+}
+
+/// Follows a transaction's entries backward, even to before the position.
+async fn report_chain(
+    server: &Server,
+    mut link: Option<LogTime>,
+    commit: LogTime,
+    changes: &mut Changes,
+) -> Result<()> {
+    while let Some(time) = link.map(Timestamp::from) {
+        let command = rawdoc! {"find": "oplog.rs", "filter": {"ts": {"$gte": time, "$lte": time}}, "limit": 1};
+        let replies = server.replies("local", command).await?;
+        let entry = Entry::parse(replies.iter().flat_map(Reply::documents).next().ok_or(Error::HistoryLost)?);
+        entry.report(commit, changes)?;
+        link = entry.previous;
+    }
+    Ok(())
+}
+
+/// The time of the oldest entry, and whether it is the first that the replica set ever wrote.
+pub async fn oldest(server: &Server) -> Result<Option<(LogTime, bool)>, Failure> {
+    let command =
+        rawdoc! {"find": "oplog.rs", "sort": {"$natural": 1}, "limit": 1, "projection": {"ts": 1, "o.msg": 1}};
+    let replies = server.replies("local", command).await?;
+    Ok(replies.iter().flat_map(Reply::documents).map(Entry::parse).find_map(|entry| {
+        let message = entry.object.and_then(|object| object.get("msg")?.as_text());
+        Some((entry.time?, message == Some(b"initiating set")))
+    }))
+}
+
+pub async fn reaches(server: &Server, time: LogTime) -> Result<bool> {
+    Ok(oldest(server).await?.is_some_and(|(oldest, is_first)| is_first || oldest <= time))
+}

@@ -1,0 +1,152 @@
+//! Reads dirty keys from a change stream. Events carry keys only, so none can pass the 16 MB limit.
+
+use std::time::Duration;
+
+use bson::{RawArrayBuf, RawDocumentBuf, Timestamp, rawdoc};
+
+use super::failure::Failure;
+use super::server::{Batches, Reply, Server};
+use crate::raw::{self, Value};
+use crate::source::{Changes, LogRequest, LogTime, Topology};
+use crate::{Error, Namespace, Result};
+
+const BATCH_EVENTS: u32 = 10_000;
+const TIME_LIMIT_EXPIRED: i32 = 50;
+
+/// A time, not a token, is stored: a token is rejected once the filter no longer admits its event.
+fn stream_stage(start: LogTime, whole_cluster: bool) -> RawDocumentBuf {
+    rawdoc! {"$changeStream": {"startAtOperationTime": Timestamp::from(start), "allChangesForCluster": whole_cluster}}
+}
+
+/// Admits changes to `names`, renames onto them, and the end of a database's stream.
+fn filter(names: &[Namespace]) -> RawDocumentBuf {
+    let mut choices = RawArrayBuf::new();
+    for group in names.chunk_by(|a, b| a.database == b.database) {
+        let collections: RawArrayBuf = group.iter().map(|name| name.collection.as_str()).collect();
+        choices.push(rawdoc! {"ns.db": group[0].database.as_str(), "ns.coll": {"$in": collections}});
+    }
+    choices.push(rawdoc! {"operationType": {"$in": ["rename", "invalidate"]}});
+    rawdoc! {"$match": {"$or": choices}}
+}
+
+pub async fn read(server: &Server, request: LogRequest<'_>, changes: &mut Changes) -> Result<LogTime> {
+    let (after, until) = (request.positions[0], request.until);
+    let database = request.names[0].database.as_str();
+    let whole_cluster = request.names.iter().any(|name| name.database != database);
+    let command = rawdoc! {
+        "aggregate": 1,
+        "pipeline": [
+            stream_stage(after.offset(1), whole_cluster),
+            filter(request.names),
+            {"$project": {"operationType": 1, "clusterTime": 1, "ns": 1, "to": 1, "documentKey": 1}},
+        ],
+        "readConcern": {"level": "majority", "afterClusterTime": Timestamp::from(until)},
+        "cursor": {"batchSize": i64::from(BATCH_EVENTS)},
+    };
+    // A router has to hear from every shard, and an idle one speaks every ten seconds.
+    let wait = Duration::from_millis(if server.topology == Topology::Sharded { 500 } else { 1 });
+    let batches = Batches { size: Some(BATCH_EVENTS), wait: Some(wait) };
+    let database = if whole_cluster { "admin" } else { database };
+    let mut cursor = server.cursor(database, command, batches, &server.log_patience).await?;
+    let (mut last, mut name) = (after, Vec::new());
+    let end = 'log: loop {
+        let reply = cursor.next().await?.ok_or_else(|| Error::Unavailable("the change stream ended".into()))?;
+        for event in reply.documents().map(Event::parse) {
+            let time = event.time.ok_or_else(|| Error::Unavailable("a change event has no time".into()))?;
+            if time > until {
+                break 'log until;
+            }
+            // A transaction's events share one time, so a batch ends only where the time changes.
+            if time > last && last > after && changes.is_full() {
+                break 'log last;
+            }
+            if event.operation == b"invalidate" {
+                break 'log time;
+            }
+            event.report(time, &mut name, changes)?;
+            last = time;
+        }
+        if has_passed(&reply, until, server.topology)? {
+            break until;
+        }
+    };
+    server.log_patience.relax();
+    Ok(end)
+}
+
+/// Whether every event through `until` has been delivered. An empty batch alone does not say so.
+fn has_passed(reply: &Reply, until: LogTime, topology: Topology) -> Result<bool> {
+    let token = reply.in_cursor("postBatchResumeToken").and_then(|token| token.get("_data")?.as_text());
+    let scanned = token.and_then(token_time).ok_or_else(|| {
+        Error::Refused("this server's resume tokens have a layout that docweir does not know; upgrade docweir".into())
+    })?;
+    // A new stream's token names its start before anything is read, and a full batch can end inside a time.
+    let has_drained = reply.in_cursor("nextBatch").is_some() && reply.documents().next().is_none();
+    Ok(scanned > until || (scanned == until && has_drained && topology == Topology::ReplicaSet))
+}
+
+/// A token is hex: `82`, eight digits of seconds, eight of increment, and a tail that varies by version.
+fn token_time(token: &[u8]) -> Option<LogTime> {
+    let digits = str::from_utf8(token.strip_prefix(b"82")?.get(..16)?).ok()?;
+    u64::from_str_radix(digits, 16).ok().map(LogTime::from_bits)
+}
+
+#[derive(Default)]
+struct Event<'a> {
+    time: Option<LogTime>,
+    operation: &'a [u8],
+    name: Option<Value<'a>>,
+    renamed_to: Option<Value<'a>>,
+    id: Option<Value<'a>>,
+}
+
+impl<'a> Event<'a> {
+    fn parse(event: Value<'a>) -> Self {
+        let mut parsed = Self::default();
+        for (name, value) in raw::fields(event.bytes) {
+            match name {
+                b"clusterTime" => parsed.time = LogTime::of(value),
+                b"operationType" => parsed.operation = value.as_text().unwrap_or_default(),
+                b"ns" => parsed.name = Some(value),
+                b"to" => parsed.renamed_to = Some(value),
+                b"documentKey" => parsed.id = value.get("_id"),
+                _ => {}
+            }
+        }
+        parsed
+    }
+
+    /// An event without a key is a drop or a rename.
+    fn report(&self, time: LogTime, name: &mut Vec<u8>, changes: &mut Changes) -> Result<()> {
+        for parts in self.name.iter().chain(&self.renamed_to) {
+            let part = |field| parts.get(field).and_then(Value::as_text).unwrap_or_default();
+            name.clear();
+            name.extend([part("db"), b".", part("coll")].into_iter().flatten());
+            match self.id {
+                Some(id) => changes.changed(time, name, id)?,
+                None => changes.replaced(time, name),
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Fails unless the user may watch the whole cluster.
+pub async fn probe_cluster(server: &Server) -> Result<(), Failure> {
+    let pipeline = bson::rawbson!([{"$changeStream": {"allChangesForCluster": true}}]);
+    let command = rawdoc! {"aggregate": 1, "pipeline": pipeline, "cursor": {"batchSize": 0}};
+    server.cursor("admin", command, Batches::default(), &server.log_patience).await.map(drop)
+}
+
+/// A start that the oplog has dropped fails at once, so a scan that takes a while has passed the test.
+pub async fn reaches(server: &Server, name: &Namespace, time: LogTime) -> Result<bool> {
+    let command = rawdoc! {"aggregate": 1, "pipeline": [stream_stage(time, false), {"$project": {"_id": 1}}], "cursor": {"batchSize": 1}, "maxTimeMS": 200};
+    let batches = Batches { size: Some(1), wait: None };
+    match server.cursor(&name.database, command, batches, &server.log_patience).await {
+        Err(failure) if failure.code() != Some(TIME_LIMIT_EXPIRED) => match Error::from(failure) {
+            Error::HistoryLost => Ok(false),
+            error => Err(error),
+        },
+        _ => Ok(true),
+    }
+}

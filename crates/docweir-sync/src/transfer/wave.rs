@@ -1,0 +1,218 @@
+//! Reads ranges of `_id`s in parallel, for a limited time.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use futures::TryStreamExt;
+use tokio::time::Instant;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::output::Output;
+use super::{CHUNK_BYTES, HELD_BYTES_MAX, Moved, Transfer, id_of, twins};
+use crate::checkpoint::Pass;
+use crate::columns::Row;
+use crate::key::KeyKind;
+use crate::raw::{Value, kind};
+use crate::source::{Documents, IdRange, Query, Survey};
+use crate::{Error, Job, Namespace, Result};
+
+/// Well inside the five minutes for which a server keeps a snapshot.
+pub const WAVE_MAX: Duration = Duration::from_secs(60);
+/// A smaller range would make a file too small to be worth its own lane.
+const RANGE_BYTES_MIN: u64 = 48 << 20;
+const BATCH_DOCUMENTS_MAX: u64 = 30_000;
+
+/// Divides a collection into ranges that share their bounds and are open at both ends.
+pub fn plan_pass(survey: &Survey, lanes: usize, reconciles: bool) -> Pass {
+    let parts = (survey.bytes.div_ceil(RANGE_BYTES_MIN) as usize).min(2 * lanes).min(survey.ids.len());
+    let mut bounds = vec![vec![kind::MIN_KEY]];
+    bounds.extend((1..parts).map(|part| survey.ids[part * survey.ids.len() / parts].clone()));
+    bounds.push(vec![kind::MAX_KEY]);
+    bounds.dedup();
+    let span = |pair: &[Vec<u8>]| IdRange::Span { from: pair[0].clone(), from_is_read: false, to: pair[1].clone() };
+    Pass {
+        reconciles,
+        ranges: bounds.windows(2).map(span).chain([IdRange::MaxKey]).collect(),
+        swept_to: None,
+        documents_read: 0,
+        documents_estimated: survey.documents,
+        document_bytes: survey.bytes / survey.documents.max(1),
+    }
+}
+
+/// Gives idle lanes a share of the ranges that are left, each about `documents` long.
+pub async fn split_long_ranges(job: &Job, name: &Namespace, ranges: &mut Vec<IdRange>, documents: u64) -> Result<()> {
+    let mut index = 0;
+    while ranges.len() < job.budget.lane_count
+        && let Some(range) = ranges.get(index)
+    {
+        if let IdRange::Span { from, from_is_read, to } = range.clone()
+            && let Some(middle) = job.source.id_within(name, range, documents.max(1)).await?
+        {
+            ranges[index] = IdRange::Span { from, from_is_read, to: middle.clone() };
+            ranges.insert(index + 1, IdRange::Span { from: middle, from_is_read: false, to });
+        }
+        index += 1;
+    }
+    Ok(())
+}
+
+/// When the waves of one round end. At least one batch is read, however short the time.
+pub struct WaveEnd {
+    deadline: Instant,
+    begun: AtomicBool,
+}
+
+impl WaveEnd {
+    pub fn after(length: Duration) -> Arc<Self> {
+        Arc::new(Self { deadline: Instant::now() + length, begun: AtomicBool::new(false) })
+    }
+
+    pub fn has_come(&self, job: &Job) -> bool {
+        job.stop.is_cancelled() || (Instant::now() >= self.deadline && self.begun.load(Ordering::Relaxed))
+    }
+
+    pub fn note_progress(&self) {
+        self.begun.store(true, Ordering::Relaxed);
+    }
+}
+
+/// A lane's result. A failure of the source keeps what was read before it.
+struct Leg {
+    moved: Moved,
+    rest: Option<IdRange>,
+    failure: Option<Error>,
+}
+
+impl Transfer {
+    /// Reads some of a pass's ranges and leaves the rest in it. Also returns what cut a range short, if anything.
+    pub async fn wave(&self, pass: &mut Pass, end: &Arc<WaveEnd>) -> Result<(Moved, Option<Error>)> {
+        let batch = (CHUNK_BYTES / pass.document_bytes.max(1)).clamp(2, BATCH_DOCUMENTS_MAX) as u32;
+        let start = |range: IdRange| AbortOnDropHandle::new(tokio::spawn(self.clone().leg(range, batch, end.clone())));
+        let legs: Vec<_> = std::mem::take(&mut pass.ranges).into_iter().map(start).collect();
+        let (mut moved, mut failure) = (Moved::default(), None);
+        for leg in legs {
+            let leg = leg.await.expect("a lane does not panic")?;
+            moved.add(leg.moved);
+            pass.ranges.extend(leg.rest);
+            failure = failure.or(leg.failure);
+        }
+        pass.documents_read += moved.documents;
+        Ok((moved, failure))
+    }
+
+    async fn leg(self, range: IdRange, batch: u32, end: Arc<WaveEnd>) -> Result<Leg> {
+        let _lane = self.job.budget.lanes(1).await;
+        let mut lane =
+            Lane { transfer: &self, output: Output::new(self.sink.clone()), held: vec![], rest: range.clone() };
+        let mut batches = None;
+        let stopped = loop {
+            if end.has_come(&self.job) {
+                break Ok(false);
+            }
+            let next = async {
+                if batches.is_none() {
+                    batches = Some(self.job.source.read(&self.collection, Query::Range(&range, batch), self.at).await?);
+                }
+                batches.as_mut().expect("it was just opened").try_next().await
+            };
+            match next.await {
+                Ok(Some(documents)) => lane.take(documents).await?,
+                other => break other.map(|_| true),
+            }
+            end.note_progress();
+        };
+        drop(batches);
+        end.note_progress();
+        lane.release().await?;
+        let rest = (!matches!(stopped, Ok(true))).then_some(lane.rest);
+        Ok(Leg { moved: lane.output.finish().await?, rest, failure: stopped.err() })
+    }
+}
+
+/// A batch with its row keys.
+struct Keyed {
+    documents: Documents,
+    /// Leading documents that an earlier wave has read.
+    skipped: usize,
+    texts: String,
+    ends: Vec<usize>,
+}
+
+impl Keyed {
+    fn keys(&self) -> impl Iterator<Item = &str> {
+        let starts = std::iter::once(&0).chain(&self.ends);
+        starts.zip(&self.ends).map(|(start, end)| &self.texts[*start..*end])
+    }
+
+    fn rows(&self) -> impl Iterator<Item = Row<'_>> {
+        self.keys()
+            .zip(self.documents.iter().skip(self.skipped))
+            .map(|(key, document)| Row { key, document: Some(document) })
+    }
+}
+
+struct Lane<'a> {
+    transfer: &'a Transfer,
+    output: Output,
+    /// Batches whose keys are not in text order, as integers and collated strings are not.
+    held: Vec<Keyed>,
+    rest: IdRange,
+}
+
+impl Lane<'_> {
+    async fn take(&mut self, documents: Documents) -> Result<()> {
+        let all: Vec<Value<'_>> = documents.iter().map(id_of).collect::<Result<_>>()?;
+        let Some(last) = all.last() else { return Ok(()) };
+        let kind = self.transfer.converter.key_kind(|| KeyKind::usual(all.iter().copied())).await?;
+        let text = |id: Value<'_>| {
+            let mut text = Vec::new();
+            kind.write(id, &mut text);
+            text
+        };
+        let mut skipped = 0;
+        if let IdRange::Span { from, from_is_read, .. } = &mut self.rest {
+            if *from_is_read && Value::decode(from).map(text) == Some(text(all[0])) {
+                if self.output.moved.documents > 0 {
+                    return Err(twins(&String::from_utf8_lossy(&text(all[0]))));
+                }
+                skipped = 1;
+            }
+            (*from, *from_is_read) = (last.encoded(), true);
+        }
+        let (mut texts, mut ends) = (Vec::new(), Vec::with_capacity(all.len()));
+        for id in &all[skipped..] {
+            kind.write(*id, &mut texts);
+            ends.push(texts.len());
+        }
+        let moved = &mut self.output.moved;
+        moved.documents += ends.len() as u64;
+        moved.read_later = moved.read_later.max(documents.read_later);
+        self.transfer.job.progress.advance(ends.len() as u64);
+
+        let texts = String::from_utf8(texts).expect("keys are written as UTF-8");
+        let keyed = Keyed { documents, skipped, texts, ends };
+        let goes_on = keyed.keys().next().is_none_or(|first| self.output.continues_with(first));
+        let in_order = self.held.is_empty() && goes_on && keyed.keys().is_sorted();
+        self.held.push(keyed);
+        if in_order || self.held.iter().map(|keyed| keyed.documents.array.len()).sum::<usize>() >= HELD_BYTES_MAX {
+            self.release().await?;
+        }
+        Ok(())
+    }
+
+    async fn release(&mut self) -> Result<()> {
+        let held = std::mem::take(&mut self.held);
+        let mut rows: Vec<_> = held.iter().flat_map(Keyed::rows).collect();
+        rows.sort_unstable_by_key(|row| row.key);
+        if let Some(pair) = rows.windows(2).find(|pair| pair[0].key == pair[1].key) {
+            return Err(twins(pair[0].key));
+        }
+        let mut rest = &rows[..];
+        while !rest.is_empty() {
+            self.output.push(self.transfer.converter.convert(&mut rest).await?).await?;
+        }
+        Ok(())
+    }
+}
