@@ -36,13 +36,16 @@ pub fn start_logging() {
     tracing_subscriber::registry().with(lines).with(Targets::new().with_target("docweir", level)).init();
 }
 
-/// A misplaced connection string is echoed in usage errors, so it is taken out.
+/// Libraries echo a misplaced connection string in their errors, so its login and options are taken out.
 fn without_credentials(text: String) -> String {
-    let addresses = std::env::args_os().filter_map(|word| word.into_string().ok()).filter(|word| word.contains("://"));
-    addresses.fold(text, |text, word| match word.split_once("://") {
-        Some((_, rest)) if rest.contains(['@', '?']) => text.replace(rest, "***"),
-        _ => text,
-    })
+    let mask = |line: &str| match line.split_once("://") {
+        Some((before, address)) if before.contains("mongo") => {
+            let hosts = address.rsplit_once('@').map_or(address, |(_, hosts)| hosts);
+            format!("{before}://{}", hosts.split('?').next().unwrap_or_default())
+        }
+        _ => line.to_owned(),
+    };
+    text.split('\n').map(mask).collect::<Vec<_>>().join("\n")
 }
 
 pub fn usage(error: &clap::Error) -> ExitCode {

@@ -48,7 +48,8 @@ fn main() -> ExitCode {
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build();
     let outcome = runtime.map_err(anyhow::Error::from).and_then(|runtime| {
         let outcome = runtime.block_on(run(cli.command));
-        runtime.shutdown_background();
+        // The driver's tasks panic when a runtime shuts down under them.
+        std::mem::forget(runtime);
         outcome
     });
     outcome.unwrap_or_else(|error| console::report(&error, failure))

@@ -21,6 +21,7 @@ pub use clock::{Clock, SystemClock};
 pub use data::{Found, NewFile, Rows, RunWriter};
 pub use error::{Error, Result};
 pub use format::schema::{Column, ColumnType, KEY, Schema};
+pub use format::snapshot::Claim;
 pub use options::Options;
 pub use store::Store;
 pub use table::{Draft, LiveFile, Marks, State, Table, Terms, View};

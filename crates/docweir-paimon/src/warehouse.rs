@@ -4,6 +4,7 @@ use std::fmt::{self, Write};
 use std::sync::Arc;
 
 use bytes::Bytes;
+use tokio::sync::Semaphore;
 
 use crate::{Clock, Result, Store, SystemClock};
 
@@ -72,6 +73,8 @@ fn unescape(mut name: &str) -> String {
 pub struct Warehouse {
     pub(crate) store: Store,
     pub(crate) clock: Arc<dyn Clock>,
+    /// Appends that have to merge files first take turns, whatever their table, to bound memory.
+    pub(crate) urgent_merge: Arc<Semaphore>,
 }
 
 impl Warehouse {
@@ -82,7 +85,7 @@ impl Warehouse {
 
     /// A warehouse on a given store and clock.
     pub fn new(store: Store, clock: Arc<dyn Clock>) -> Self {
-        Self { store, clock }
+        Self { store, clock, urgent_merge: Arc::new(Semaphore::new(1)) }
     }
 
     /// The store that holds the tables.

@@ -22,6 +22,8 @@ pub struct Checkpoint {
     pub exact: bool,
     /// The last change to this collection that was seen. A log that lacks it has forked.
     pub(crate) last_change: Option<LogTime>,
+    /// The primary's reign when the table was last read whole, which vouches for it until a change is seen.
+    pub(crate) reign: Option<String>,
     /// Some rows were read as late as this, ahead of the position.
     pub(crate) read_until: Option<LogTime>,
     pub(crate) pass: Option<Pass>,
@@ -71,6 +73,7 @@ impl Checkpoint {
             position: None,
             exact: false,
             last_change: None,
+            reign: None,
             read_until: None,
             pass: None,
             foreign_snapshot: None,

@@ -271,7 +271,7 @@ impl<'a> Inspection<'a> {
             next.tally.add(moved.tally);
             next.read_until = next.read_until.max(transfer.at).max(moved.read_later);
             next.settle(next.exact);
-            let terms = Terms { epoch: None, expected: view.state().checkpoint(), checkpoint: &next.encode() };
+            let terms = Terms { claim: None, expected: view.state().checkpoint(), checkpoint: &next.encode() };
             self.table.append(&draft, moved.files, terms).await?;
         }
         Ok(rows)

@@ -20,7 +20,7 @@ pub(crate) use locate::{Hit, locate};
 pub(crate) use merge::Merge;
 pub(crate) use read::{FileReader, Stored};
 pub(crate) use stats::{ColumnStats, column_stats};
-pub(crate) use write::Origin;
+pub(crate) use write::{FILE_ROWS_MAX, Origin};
 pub use write::{NewFile, RunWriter};
 
 const KEY_ID_BASE: i32 = 1_073_741_823;

@@ -30,7 +30,7 @@ const PAGE_BYTES: usize = 256 << 10;
 /// Finding one key decodes one page.
 const KEY_PAGE_ROWS: usize = 1024;
 /// Keeps positions far inside a 32-bit vector, and a vector small.
-const FILE_ROWS_MAX: usize = 8 << 20;
+pub const FILE_ROWS_MAX: usize = 8 << 20;
 /// The key's copy, the sequence number and the kind come before the table's columns.
 const SYSTEM_COLUMNS: usize = 3;
 const SEQUENCE: &str = "_SEQUENCE_NUMBER";
@@ -45,6 +45,10 @@ pub struct NewFile {
 }
 
 impl NewFile {
+    /// Its size.
+    pub fn bytes(&self) -> u64 {
+        self.file.meta.bytes as u64
+    }
     /// How many rows it holds, tombstones included.
     pub fn rows(&self) -> u64 {
         self.file.meta.rows as u64
@@ -112,9 +116,8 @@ impl RunWriter {
             Some(open) => open,
             closed => closed.insert(OpenFile::new(&self.table, &rows, &self.unbounded)?),
         };
-        open.write(&rows, sequences).await?;
-        let bytes = open.parquet.bytes_written() + open.parquet.in_progress_size();
-        if bytes as u64 >= self.target_bytes || open.rows >= FILE_ROWS_MAX {
+        open.write(&rows, sequences, self.target_bytes).await?;
+        if open.parquet.bytes_written() as u64 >= self.target_bytes || open.rows >= FILE_ROWS_MAX {
             self.close().await?;
         }
         Ok(())
@@ -124,6 +127,10 @@ impl RunWriter {
     pub async fn finish(mut self) -> Result<Vec<NewFile>> {
         self.close().await?;
         Ok(self.finished)
+    }
+
+    pub(crate) fn expect_nan(&mut self, column_id: i32) {
+        self.unbounded.insert(column_id);
     }
 
     fn note_nans(&mut self, rows: &Rows) -> bool {
@@ -164,7 +171,7 @@ impl OpenFile {
         })
     }
 
-    async fn write(&mut self, rows: &Rows, sequences: Int64Array) -> Result<()> {
+    async fn write(&mut self, rows: &Rows, sequences: Int64Array, target_bytes: u64) -> Result<()> {
         let count = rows.keys().len();
         let mut kinds = vec![INSERT; count];
         for row in rows.deleted.iter().flat_map(|deleted| deleted.values().set_indices()) {
@@ -180,8 +187,12 @@ impl OpenFile {
         let batch = RecordBatch::try_new(self.layout.clone(), [&system, &rows.columns[..]].concat())?;
         self.parquet.write(&batch)?;
         self.group_raw_bytes += batch.get_array_memory_size();
-        if self.parquet.in_progress_size() >= GROUP_BYTES || self.group_raw_bytes >= GROUP_RAW_BYTES {
-            self.parquet.inner_mut().reserve(GROUP_BYTES + PAGE_BYTES);
+        // The estimate counts open pages uncompressed, so only a flush tells whether the target is reached.
+        let (written, pending) = (self.parquet.bytes_written(), self.parquet.in_progress_size());
+        let may_be_full = (written + pending) as u64 >= target_bytes + target_bytes / 16;
+        if may_be_full || pending >= GROUP_BYTES || self.group_raw_bytes >= GROUP_RAW_BYTES {
+            self.parquet.inner_mut().reserve(pending);
+
             self.parquet.flush()?;
             self.group_raw_bytes = 0;
             self.upload.write(std::mem::take(self.parquet.inner_mut())).await?;

@@ -40,13 +40,22 @@ pub struct Snapshot {
     pub properties: Option<BTreeMap<String, String>>,
 }
 
+/// A process's right to append. The greater of two claims holds.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Claim {
+    /// Raised by each process that starts; 0 on a table that none has taken.
+    pub epoch: u64,
+    /// Names the process, and breaks a tie between two that started together.
+    pub owner: String,
+}
+
 /// What docweir carries from each of its snapshots to the next. Other engines' commits drop it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Notes {
     format: u32,
-    /// Raised by each process that takes the table.
-    pub epoch: u64,
-    pub owner: Option<String>,
+
+    #[serde(flatten)]
+    pub claim: Claim,
     /// The last snapshot that changed files or columns. Iceberg's versions have these numbers.
     pub content_snapshot: i64,
     /// The last snapshot after which another engine was seen to have changed the table.

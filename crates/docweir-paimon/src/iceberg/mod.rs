@@ -10,6 +10,7 @@ use std::collections::HashSet;
 
 use bytes::Bytes;
 use futures::future::try_join_all;
+use serde::de::DeserializeOwned;
 use uuid::Uuid;
 
 use crate::format::avro;
@@ -37,8 +38,12 @@ pub(crate) struct Mirror {
 
 struct Published {
     table_uuid: String,
-    manifests: Vec<(ManifestFile, Vec<Entry>)>,
+    location: String,
+    /// Nothing if any is missing, as when the version was published after expiry had passed it.
+    manifests: Option<Vec<Manifest>>,
 }
+
+type Manifest = (ManifestFile, Vec<Entry>);
 
 fn metadata_path(version: i64) -> String {
     format!("metadata/v{version}.metadata.json")
@@ -70,25 +75,31 @@ impl Mirror {
         }
         // Until the end, a failure or a cancellation leaves nothing that is trusted.
         let Self { version: current, published } = std::mem::take(self);
+        if let Some(later) = current.filter(|current| *current > wanted) {
+            if store.list_numbers("snapshot").await?.last() >= Some(&later) {
+                return Ok(());
+            }
+            // Another engine has rolled the table back, and Java's readers would walk on to these.
+            store.delete((wanted + 1..=later).map(metadata_path).collect::<Vec<_>>()).await?;
+        }
         let published = match (published, current) {
             (None, Some(current)) => Published::load(store, current).await?,
             (known, _) => known,
         };
-        let step = step.filter(|step| published.is_some() && current == Some(step.from));
         let table_uuid = published.as_ref().map_or_else(|| Uuid::new_v4().to_string(), |old| old.table_uuid.clone());
-        let old = published.filter(|_| step.is_some()).map(|old| old.manifests).unwrap_or_default();
-        let next = Published::write(view, table_uuid, old, step.map(|step| step.hidden)).await?;
-        // A rollback by another engine can leave a later version, which Java's readers would walk on to.
-        if let Some(later) = current.filter(|current| *current > wanted) {
-            if store.exists(&crate::format::snapshot::path(later)).await? {
-                return Ok(());
-            }
-            store.delete((wanted + 1..=later).map(metadata_path).collect::<Vec<_>>()).await?;
-        }
+        // A table that was moved has the wrong paths in all its manifests.
+        let reusable = published.filter(|old| old.location == store.url()).and_then(|old| old.manifests);
+        let (old, step) = reusable.zip(step.filter(|step| current == Some(step.from))).unzip();
+        let next = Published::write(view, table_uuid, old.unwrap_or_default(), step.map(|step| step.hidden)).await?;
         store.put(HINT, wanted.to_string()).await?;
+
         *self = Self { version: Some(wanted), published: next };
         Ok(())
     }
+}
+
+async fn records<T: DeserializeOwned>(store: &Store, url: &str) -> Result<Option<Vec<T>>> {
+    store.get(local_path(url)).await?.map(|bytes| avro::decode(url, &bytes)).transpose()
 }
 
 impl Published {
@@ -96,24 +107,21 @@ impl Published {
         let Some(json) = store.get_json(&metadata_path(version)).await? else { return Ok(None) };
         let (table_uuid, location, list) = metadata::summary(&json)
             .ok_or_else(|| Error::damaged(store.url_of(&metadata_path(version)), "it names no snapshot"))?;
-        if location != store.url() {
-            // The table was moved, so every path in its manifests is wrong.
-            return Ok(None);
-        }
-        let files: Vec<ManifestFile> = avro::decode(list, &store.require(local_path(list)).await?)?;
         let with_entries = |file: ManifestFile| async move {
-            let entries = avro::decode(&file.manifest_path, &store.require(local_path(&file.manifest_path)).await?)?;
-            Ok::<_, Error>((file, entries))
+            Ok::<_, Error>(records(store, &file.manifest_path).await?.map(|entries| (file, entries)))
         };
-        let manifests = try_join_all(files.into_iter().map(with_entries)).await?;
-        Ok(Some(Self { table_uuid: table_uuid.to_owned(), manifests }))
+        let manifests = match records(store, list).await? {
+            Some(files) => try_join_all(files.into_iter().map(with_entries)).await?.into_iter().collect(),
+            None => None,
+        };
+        Ok(Some(Self { table_uuid: table_uuid.to_owned(), location: location.to_owned(), manifests }))
     }
 
     /// Writes the version for `view`, reusing `old` manifests. Nothing is returned if it existed already.
     async fn write(
         view: &View,
         table_uuid: String,
-        old: Vec<(ManifestFile, Vec<Entry>)>,
+        old: Vec<Manifest>,
         newly_hidden: Option<&Hidden>,
     ) -> Result<Option<Self>> {
         let (store, version) = (view.store(), view.state.notes.content_snapshot);
@@ -137,7 +145,7 @@ impl Published {
         try_join_all(files.iter().map(|(path, bytes)| store.put(path, bytes.clone()))).await?;
         let json = metadata::encode(view, &table_uuid, &store.url_of(&list), &manifests);
         if store.create(&metadata_path(version), json.clone()).await? {
-            return Ok(Some(Self { table_uuid, manifests }));
+            return Ok(Some(Self { table_uuid, location: store.url().to_owned(), manifests: Some(manifests) }));
         }
         // Another process, or one that crashed before the hint, has described this number already.
         // After a rollback that was a different snapshot, which its time gives away.
@@ -152,7 +160,7 @@ impl Published {
 }
 
 /// Splits the live data files into manifests that stay as they are, and the entries of one new manifest.
-fn data_manifests(view: &View, old: Vec<(ManifestFile, Vec<Entry>)>) -> (Vec<(ManifestFile, Vec<Entry>)>, Vec<Entry>) {
+fn data_manifests(view: &View, old: Vec<Manifest>) -> (Vec<Manifest>, Vec<Entry>) {
     let url = |file: &crate::LiveFile| view.store().url_of(&file.data.path());
     let live: HashSet<_> = view.state.files.iter().map(url).collect();
     let is_live = |entry: &Entry| live.contains(&entry.data_file.file_path);
@@ -179,7 +187,10 @@ pub(crate) async fn expire(store: &Store, earliest: i64) -> Result<()> {
     // The hinted version may be older than others that a crash left without a hint.
     let bound = version(store).await?.map_or(earliest, |hinted| hinted.min(earliest));
     let Some(oldest_kept) = versions.filter(|version| *version <= bound).max() else { return Ok(()) };
-    let manifests = Published::load(store, oldest_kept).await?.map(|kept| kept.manifests).unwrap_or_default();
+    let Some(manifests) = Published::load(store, oldest_kept).await?.and_then(|kept| kept.manifests) else {
+        return Ok(());
+    };
+
     let urls = manifests.iter().flat_map(|(file, entries)| {
         entries.iter().map(|entry| &entry.data_file.file_path).chain([&file.manifest_path])
     });

@@ -8,7 +8,7 @@ use super::levels::APPEND_LEVELS_MAX;
 use super::{Change, Kind, LiveFile, MERGE_WAYS, Table, View, place};
 use crate::data::{NewFile, Origin, RunWriter};
 use crate::upkeep::smallest_levels;
-use crate::{Error, Result, Warehouse};
+use crate::{Claim, Error, Result, Warehouse};
 
 /// The beginning of an append, from which any number of writers can start.
 #[derive(Clone)]
@@ -32,8 +32,8 @@ impl Draft {
 
 /// The conditions of an append, and the checkpoint that lands with it.
 pub struct Terms<'a> {
-    /// The epoch from [`Table::claim`]; nothing for a writer that works beside the owner.
-    pub epoch: Option<u64>,
+    /// What [`Table::claim`] was given; nothing for a writer that works beside the owner.
+    pub claim: Option<&'a Claim>,
     /// The checkpoint that the table must still have.
     pub expected: Option<&'a str>,
     /// The checkpoint to store.
@@ -62,10 +62,11 @@ impl Table {
         let mut turn = self.turn().await;
         loop {
             let view = self.view();
-            if terms.epoch.is_some_and(|epoch| epoch < view.state.epoch()) {
+            if terms.claim.is_some_and(|claim| *claim < view.state.notes.claim) {
                 return Err(Error::Fenced);
             }
-            if terms.expected != view.state.checkpoint() {
+            let has_landed = |new: &NewFile| view.state.files.iter().any(|live| live.name() == new.file.name());
+            if terms.expected != view.state.checkpoint() || files.first().is_some_and(has_landed) {
                 return Err(Error::Conflict("it moved the checkpoint"));
             }
             let mut change = Change::new(Kind::Append, &view);
@@ -110,6 +111,7 @@ impl Table {
             }
             assert!(files.iter().all(|file| file.tombstones.is_empty()), "deletes must arrive in key order");
             let inputs = smallest_levels(&stacked, MERGE_WAYS.min(depth - MERGE_WAYS + 1));
+            let _memory = self.home.urgent_merge.acquire().await;
             let merged = self.merge(draft, &self.view(), &inputs).await?;
             files.retain(|file| inputs.iter().all(|input| input.name() != file.file.name()));
             files.extend(merged);
@@ -119,6 +121,7 @@ impl Table {
 
     /// Compaction has fallen behind, so the writer does some itself, or waits for the one that is running.
     async fn make_room(&self) -> Result<()> {
+        let _memory = self.home.urgent_merge.acquire().await;
         match self.level_merge() {
             Some(compaction) => self.compact(compaction).await,
             None => {

@@ -9,7 +9,7 @@ use tokio::sync::MutexGuard;
 use super::hide::index_entries;
 use super::{Hidden, LiveFile, State, Table, View};
 use crate::format::manifest::{self, ADD, DELETE, Entry, INDEX_MANIFEST, MANIFEST, MANIFEST_LIST, ManifestMeta};
-use crate::format::snapshot::{self, Notes, Snapshot};
+use crate::format::snapshot::{self, Claim, Notes, Snapshot};
 use crate::format::{OURS, new_name};
 use crate::iceberg::{Mirror, Step};
 use crate::{Error, Result};
@@ -56,24 +56,32 @@ impl Table {
 
     /// Commits a change that touches no data file.
     pub(crate) async fn amend(&self, edit: impl Fn(&mut Change)) -> Result<Arc<State>> {
+        self.try_amend(|change| {
+            edit(change);
+            Ok(())
+        })
+        .await
+    }
+
+    async fn try_amend(&self, edit: impl Fn(&mut Change) -> Result<()>) -> Result<Arc<State>> {
         let mut turn = self.turn().await;
         loop {
             let view = self.view();
             let mut change = Change::new(Kind::Compact, &view);
-            edit(&mut change);
+            edit(&mut change)?;
             if turn.commit(&view, change).await? {
                 return Ok(self.view().state);
             }
         }
     }
 
-    /// Takes the table for `owner` and returns the new epoch. Appends under an older one fail from now on.
-    pub async fn claim(&self, owner: &str) -> Result<u64> {
-        let claim = |change: &mut Change| {
-            change.notes.epoch += 1;
-            change.notes.owner = Some(owner.to_owned());
+    /// Takes the table, unless a greater claim holds it. Appends under a lesser one fail from now on.
+    pub async fn claim(&self, claim: &Claim) -> Result<()> {
+        let take = |change: &mut Change| {
+            let held = std::mem::replace(&mut change.notes.claim, claim.clone());
+            if held > *claim { Err(Error::Fenced) } else { Ok(()) }
         };
-        Ok(self.amend(claim).await?.epoch())
+        self.try_amend(take).await.map(drop)
     }
 }
 
@@ -84,11 +92,12 @@ impl Turn<'_> {
         let (state, metadata) = next_state(base, &change, table.home.now_ms()).await?;
         let (id, json) = (state.id(), state.snapshot.encode());
         try_join_all(metadata.into_iter().map(|(path, bytes)| async move { store.put(&path, bytes).await })).await?;
-        if !store.create(&snapshot::path(id), json).await? || !self.follows_its_parent(id).await? {
+        if !store.create(&snapshot::path(id), json).await? {
             self.races_lost += 1;
             table.reload(&mut self.mirror).await?;
             return if self.races_lost < RACES_MAX { Ok(false) } else { Err(Error::Conflict("it commits too often")) };
         }
+        self.withdraw_if_parentless(id).await?;
         let state = Arc::new(state);
         table.newest.lock().unwrap().state = state.clone();
         let step = Step { from: base.state.notes.content_snapshot, hidden: &change.hidden };
@@ -98,15 +107,18 @@ impl Turn<'_> {
         Ok(true)
     }
 
-    /// A process that slept through an expiry or a rollback finds its number free again. Its snapshot is withdrawn.
-    async fn follows_its_parent(&self, id: i64) -> Result<bool> {
+    /// A process that slept through an expiry or a rollback finds its number free again.
+    ///
+    /// A commit that landed and has already expired looks the same, so the outcome is unknown to the caller.
+    async fn withdraw_if_parentless(&mut self, id: i64) -> Result<()> {
         let store = self.table.store();
         if store.exists(&snapshot::path(id - 1)).await? || store.get_hint(snapshot::EARLIEST).await?.unwrap_or(1) == id
         {
-            return Ok(true);
+            return Ok(());
         }
         store.delete([snapshot::path(id)]).await?;
-        Ok(false)
+        self.table.reload(&mut self.mirror).await?;
+        Err(Error::Conflict("it expired the snapshot that a commit was built on"))
     }
 }
 
@@ -181,7 +193,7 @@ async fn next_state(base: &View, change: &Change, now_ms: i64) -> Result<(State,
         delta_manifest_list,
         changelog_manifest_list: None,
         index_manifest,
-        commit_user: format!("{OURS}{}", notes.epoch),
+        commit_user: format!("{OURS}{}", notes.claim.epoch),
         commit_identifier: id,
         commit_kind: if change.kind == Kind::Append { "APPEND" } else { "COMPACT" }.to_owned(),
         // Time travel searches on this, so it never steps back with the host's clock.

@@ -22,7 +22,7 @@ const KEY_BATCH_BYTES: usize = 8 << 20;
 const FILES_AT_ONCE: usize = 4;
 
 /// Rows to hide, by the name of their data file.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Hidden(HashMap<String, RoaringBitmap>);
 
 impl Hidden {

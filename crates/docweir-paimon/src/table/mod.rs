@@ -11,7 +11,7 @@ mod view;
 use std::collections::{BTreeMap, HashSet};
 use std::sync::{Arc, Mutex};
 
-use crate::format::schema;
+use crate::format::{schema, snapshot};
 use crate::iceberg::Mirror;
 use crate::{Error, Options, Result, Schema, Store, TableName, Warehouse};
 pub use append::{Draft, Terms};
@@ -41,7 +41,7 @@ pub struct Table {
 impl Table {
     /// Opens a table, if it exists. Nothing is written.
     pub async fn open(warehouse: &Warehouse, name: &TableName) -> Result<Option<Self>> {
-        let home = Warehouse { store: warehouse.store.folder(&name.folder()), clock: warehouse.clock.clone() };
+        let home = Warehouse { store: warehouse.store.folder(&name.folder()), ..warehouse.clone() };
         let loader = Loader::new(home.store.clone());
         let Some(newest) = loader.newest(home.now_ms()).await? else { return Ok(None) };
         Ok(Some(Self {
@@ -83,13 +83,17 @@ impl Table {
         &self.home.store
     }
 
-    /// Looks for other processes' commits. It costs one request if there are none, and writes nothing.
-    pub async fn refresh(&self) -> Result<()> {
+    /// Loads other processes' commits, and says whether there were any. It writes nothing.
+    pub async fn refresh(&self) -> Result<bool> {
         let mut mirror = self.turn.lock().await;
-        if self.store().exists(&crate::format::snapshot::path(self.view().state.id() + 1)).await? {
+        let id = self.view().state.id();
+        // The next snapshot can be absent because it has expired already, and then so has this one.
+        let is_stale = self.store().exists(&snapshot::path(id + 1)).await?
+            || (id > 0 && !self.store().exists(&snapshot::path(id)).await?);
+        if is_stale {
             self.reload(&mut mirror).await?;
         }
-        Ok(())
+        Ok(is_stale)
     }
 
     async fn reload(&self, mirror: &mut Mirror) -> Result<()> {
@@ -105,11 +109,17 @@ impl Table {
         self.reload(&mut *self.turn.lock().await).await
     }
 
-    /// Brings the Iceberg metadata up to the newest state, which a crash can leave it short of.
+    /// Brings the hints and the Iceberg metadata up to the newest state. A crash or a slow process can leave them behind.
     pub async fn publish(&self) -> Result<()> {
         let mut mirror = self.turn.lock().await;
+        let view = self.view();
+        if self.store().get_hint(snapshot::LATEST).await?.unwrap_or(0) < view.state.id() {
+            self.store().put(snapshot::LATEST, view.state.id().to_string()).await?;
+        }
         *mirror = Mirror::default();
-        mirror.publish(&self.view(), None).await
+        // The newest schema may be ahead of the snapshot, and a version has to describe the snapshot alone.
+        let schema = self.loader.schema(view.state.snapshot.schema_id).await?;
+        mirror.publish(&view.with_schema(schema), None).await
     }
 
     /// Publishes the schema that `decide` makes of the newest one, and returns the newest.

@@ -6,7 +6,7 @@ use roaring::RoaringBitmap;
 
 use crate::data::{ColumnStats, DataFile, column_stats};
 use crate::format::manifest::{self, FileMeta, ManifestMeta, VectorRange};
-use crate::format::snapshot::{Notes, Snapshot};
+use crate::format::snapshot::{Claim, Notes, Snapshot};
 use crate::format::vectors;
 use crate::{Error, Result, Schema, Store};
 
@@ -57,14 +57,9 @@ impl State {
         self.notes.checkpoint.as_deref()
     }
 
-    /// The process that took the table last.
-    pub fn owner(&self) -> Option<&str> {
-        self.notes.owner.as_deref()
-    }
-
-    /// How often the table has been taken.
-    pub fn epoch(&self) -> u64 {
-        self.notes.epoch
+    /// The claim of the process that took the table last.
+    pub fn claim(&self) -> Claim {
+        self.notes.claim.clone()
     }
 
     /// The last snapshot by which another engine had changed the table.

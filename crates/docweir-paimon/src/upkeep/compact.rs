@@ -5,8 +5,8 @@ use std::sync::{Arc, Mutex};
 
 use super::plan;
 use crate::data::{Merge, Origin};
-use crate::table::{Change, Kind, MERGE_WAYS};
-use crate::{Draft, Error, LiveFile, NewFile, Result, Table, View};
+use crate::table::{Change, Hidden, Kind, MERGE_WAYS};
+use crate::{ColumnType, Draft, Error, LiveFile, NewFile, Result, Table, View};
 
 /// How often a full compaction starts a step again after losing its files to another process.
 const CONFLICTS_MAX: usize = 8;
@@ -52,23 +52,25 @@ impl Table {
 
     /// Leaves the rows that the table has now in one sorted run, with none hidden.
     pub async fn compact_fully(&self) -> Result<()> {
+        self.reopen().await?;
         // Beside a running writer there is always more, so later appends are left to it.
         let last_sequence = self.view().state.files.iter().map(|file| file.data.meta.max_sequence).max();
         let is_ours_to_do = |file: &&LiveFile| Some(file.data.meta.min_sequence) <= last_sequence;
         let (mut settled, mut conflicts) = (HashSet::new(), 0);
         loop {
             let choose = |view: &View, idle: &[LiveFile]| {
-                let mut files: Vec<_> = idle.iter().filter(is_ours_to_do).cloned().collect();
-                for file in files.iter_mut().filter(|file| settled.contains(file.name())) {
-                    file.vector = None;
-                }
-                let chosen = plan::full(view, &files)?;
-                Some(idle.iter().filter(|file| chosen.iter().any(|one| one.name() == file.name())).cloned().collect())
+                let files = idle.iter().filter(is_ours_to_do).cloned().collect();
+                plan::full(view, files, |file| settled.contains(file.name()))
             };
             let Some(compaction) = self.reserve(choose) else { break };
+
             match self.run(compaction).await {
                 Ok(outputs) => settled.extend(outputs.iter().map(|output| output.file.name().to_owned())),
-                Err(Error::Conflict(_)) if conflicts < CONFLICTS_MAX => conflicts += 1,
+                // Another process may also have expired a file that was being read.
+                Err(Error::Conflict(_) | Error::Unavailable(_)) if conflicts < CONFLICTS_MAX => {
+                    conflicts += 1;
+                    self.reopen().await?;
+                }
                 Err(error) => return Err(error),
             }
         }
@@ -83,48 +85,48 @@ impl Table {
 
     pub(crate) async fn merge(&self, draft: &Draft, view: &View, inputs: &[LiveFile]) -> Result<Vec<NewFile>> {
         let (mut merge, mut writer) = (Merge::new(view.clone(), inputs), draft.writer());
+        // Known beforehand, a NaN does not split the output into as many files as went in.
+        for column in view.schema.columns.iter().filter(|column| column.kind == ColumnType::Double) {
+            let lacks_stats =
+                |input: &LiveFile| input.schema.column(column.id).is_some() && input.stats(column.id).nulls.is_none();
+            if inputs.iter().any(lacks_stats) {
+                writer.expect_nan(column.id);
+            }
+        }
         while let Some(stored) = merge.next().await? {
             writer.write_numbered(stored.rows, stored.sequences).await?;
         }
         writer.finish().await
     }
 
+    /// After a failure the output is left to the sweep, because the commit may have landed all the same.
     async fn run(&self, compaction: Compaction) -> Result<Vec<NewFile>> {
         let draft = self.draft_as(Origin::Compaction);
         let outputs = self.merge(&draft, &compaction.view, &compaction.inputs).await?;
-        let committed = self.swap(&draft, &compaction.inputs, &outputs).await;
-        if let Ok(Err(_)) = committed {
-            self.store().delete(outputs.iter().map(|output| output.file.path()).collect::<Vec<_>>()).await?;
-        }
-        committed?.map(|()| outputs)
-    }
-
-    /// Commits `outputs` in place of `inputs`. The inner error means that this surely did not happen.
-    async fn swap(&self, draft: &Draft, inputs: &[LiveFile], outputs: &[NewFile]) -> Result<Result<()>> {
-        let read: HashMap<_, _> = inputs.iter().map(|input| (input.name(), input)).collect();
+        let mut known: HashMap<_, _> = compaction.inputs.iter().map(|input| (input.name(), input.clone())).collect();
+        let mut carried = Hidden::default();
         let mut turn = self.turn().await;
         loop {
             let view = self.view();
+            draft.check_unswept(&view)?;
             let (removed, kept): (Vec<_>, Vec<_>) =
-                view.state.files.iter().cloned().partition(|file| read.contains_key(file.name()));
-            let mut change = Change::new(Kind::Compact, &view);
-            change.added = self.placed(&kept, outputs).await?;
-            if removed.len() < inputs.len() || change.added.iter().any(|file| file.data.meta.level < 1) {
-                return Ok(Err(Error::Conflict("it compacted the same files")));
+                view.state.files.iter().cloned().partition(|file| known.contains_key(file.name()));
+            let added = self.placed(&kept, &outputs).await?;
+            if removed.len() < known.len() || added.iter().any(|file| file.data.meta.level < 1) {
+                return Err(Error::Conflict("it compacted the same files"));
             }
-            if let Err(swept) = draft.check_unswept(&view) {
-                return Ok(Err(swept));
-            }
-            // Rows that were hidden during the merge are still in its output.
+            // Rows that were hidden during the merge are still in its output. Each attempt looks up only the newest.
             for now in &removed {
-                let since = now.hidden(self.store()).await? - read[now.name()].hidden(self.store()).await?;
+                let then = known.get_mut(now.name()).expect("it was chosen for being there");
+                let since = now.hidden(self.store()).await? - then.hidden(self.store()).await?;
                 if !since.is_empty() {
-                    change.hidden.add_keys_of(self.store(), &now.data, Some(&since), &change.added).await?;
+                    carried.add_keys_of(self.store(), &now.data, Some(&since), &added).await?;
                 }
+                *then = now.clone();
             }
-            change.removed = removed;
+            let change = Change { added, removed, hidden: carried.clone(), ..Change::new(Kind::Compact, &view) };
             if turn.commit(&view, change).await? {
-                return Ok(Ok(()));
+                return Ok(outputs);
             }
         }
     }

@@ -22,6 +22,10 @@ fn is_due(options: &Options, kept: usize, replaced_ms_ago: i64) -> bool {
 
 impl Table {
     pub(super) async fn expire(&self, urgency: Urgency) -> Result<()> {
+        if !self.view().state.ours && self.view().state.id() > 0 {
+            // Only our own snapshots hold the checkpoint, so the last one has to be ours.
+            self.amend(|_| {}).await?;
+        }
         let ids = self.store().list_numbers("snapshot").await?;
         let floor = self.store().get_hint(snapshot::EARLIEST).await?.filter(|floor| ids.contains(floor));
         // Snapshots below the hint are left over from a pass that was cut short, and may lack files.
@@ -53,13 +57,13 @@ impl Table {
     async fn expiring(&self, ids: &[i64], urgency: Urgency) -> Result<Vec<Snapshot>> {
         let view = self.view();
         let mut bound = self.consumers().await?.iter().map(|(_, next)| *next).fold(view.state.id(), i64::min);
-        // Iceberg readers stay on an older state while a widened column is rewritten.
-        if let Some(published) = iceberg::version(self.store()).await?
-            && published < view.state.notes.content_snapshot
-        {
+        let is_behind = |version: &i64| *version < view.state.notes.content_snapshot;
+        if iceberg::version(self.store()).await?.is_some_and(|version| is_behind(&version)) {
             self.publish().await?;
-            bound = bound.min(published);
+            // Iceberg readers stay on an older state while a widened column is rewritten.
+            bound = iceberg::version(self.store()).await?.filter(is_behind).map_or(bound, |version| version.min(bound));
         }
+
         let mut chain = Vec::new();
         for (index, id) in ids.iter().enumerate() {
             let Some(snapshot) = self.loader.snapshot(*id).await? else { break };

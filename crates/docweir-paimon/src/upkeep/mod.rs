@@ -11,7 +11,7 @@ pub use compact::Compaction;
 pub use pins::Blocker;
 pub(crate) use plan::{smallest_levels, smallest_tier};
 
-use crate::{Result, Table};
+use crate::{Error, Result, Table};
 use expire::Urgency;
 
 /// Tidying lists several folders, so it waits until there is a batch of work.
@@ -46,6 +46,10 @@ impl Table {
         self.drop_own_tags(Urgency::Now).await?;
         self.expire(Urgency::Now).await?;
         self.sweep(Urgency::Now).await?;
-        self.blockers_before(|snapshot| snapshot.id < clean).await
+        let blockers = self.blockers_before(|snapshot| snapshot.id < clean).await?;
+        if blockers.is_empty() && self.store().list_numbers("snapshot").await?.first() < Some(&clean) {
+            return Err(Error::Conflict("Iceberg readers still need the old files; purge again"));
+        }
+        Ok(blockers)
     }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use crate::data::FILE_ROWS_MAX;
 use crate::table::MERGE_WAYS;
 use crate::{LiveFile, View};
 
@@ -17,7 +18,7 @@ const STEP_FILES: u64 = 4;
 /// The next files to merge, chosen from those that no other compaction is reading.
 pub fn due(view: &View, idle: &[LiveFile], now_ms: i64) -> Option<Vec<LiveFile>> {
     let target = view.options.target_file_bytes;
-    let runs = group(idle, |file| live_bytes(file) < target / 8);
+    let runs = group(idle, |file| is_small(view, file));
     if runs.len() > RUNS_MAX {
         let count = smallest_tier(&runs.iter().map(|run| run_bytes(run)).collect::<Vec<_>>());
         return Some(runs[..count.min(MERGE_WAYS)].concat());
@@ -41,12 +42,11 @@ pub fn due(view: &View, idle: &[LiveFile], now_ms: i64) -> Option<Vec<LiveFile>>
     Some(vec![worst.clone()])
 }
 
-/// The next step toward one sorted run without hidden rows.
-pub fn full(view: &View, files: &[LiveFile]) -> Option<Vec<LiveFile>> {
-    let target = view.options.target_file_bytes;
-    let mut files = files.to_vec();
+/// The next step toward one sorted run without hidden rows. Files that earlier steps made are `settled`.
+pub fn full(view: &View, mut files: Vec<LiveFile>, is_settled: impl Fn(&LiveFile) -> bool) -> Option<Vec<LiveFile>> {
     files.sort_by(|a, b| a.data.min_key.cmp(&b.data.min_key));
-    let is_small = |file: &LiveFile| live_bytes(file) < target / 8;
+    let is_small = |file: &LiveFile| is_small(view, file);
+
     let mut rest = &files[..];
     while let Some(first) = rest.first() {
         // A section ends where no file reaches further. Small neighbours join it.
@@ -58,9 +58,9 @@ pub fn full(view: &View, files: &[LiveFile]) -> Option<Vec<LiveFile>> {
         }
         let section;
         (section, rest) = rest.split_at(length);
-        // Under a tiny target size, a merge would make as many small files again.
-        let gains = section.iter().filter(|file| is_small(file)).count() > 1 || group(section, |_| false).len() > 1;
-        if gains || section.iter().any(|file| file.hidden_rows() > 0 || view.schema.retypes(&file.schema)) {
+        let overlaps = section.windows(2).any(|pair| pair[0].data.overlaps(&pair[1].data));
+        let gains = |file: &LiveFile| length > 1 || file.hidden_rows() > 0 || view.schema.retypes(&file.schema);
+        if overlaps || section.iter().any(|file| !is_settled(file) && gains(file)) {
             return Some(smallest_levels(section, MERGE_WAYS));
         }
     }
@@ -86,6 +86,10 @@ pub(crate) fn smallest_tier(sizes: &[u64]) -> usize {
         sum += size;
     }
     count.unwrap_or(2)
+}
+
+fn is_small(view: &View, file: &LiveFile) -> bool {
+    live_bytes(file) < view.options.target_file_bytes / 8 && file.rows() < FILE_ROWS_MAX as u64 / 8
 }
 
 fn live_bytes(file: &LiveFile) -> u64 {

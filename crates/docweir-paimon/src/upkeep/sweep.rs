@@ -54,7 +54,9 @@ impl Table {
 
     /// Adds the files of every pin and of the snapshots after `seen`. Any unreadable manifest is an error.
     async fn add_needed(&self, needed: &mut Reach, seen: &mut i64) -> Result<()> {
-        for id in self.store().list_numbers("snapshot").await? {
+        let known = self.view().state.id();
+        let ids = self.store().list_numbers("snapshot").await?;
+        for &id in &ids {
             if id > *seen
                 && let Some(snapshot) = self.loader.snapshot(id).await?
             {
@@ -67,7 +69,8 @@ impl Table {
                 *seen = id;
             }
         }
-        if *seen < self.view().state.id() {
+        let last_listed_is_gone = ids.last().is_some_and(|last| *seen < *last);
+        if *seen < known || last_listed_is_gone {
             return Err(Error::Conflict("it expired snapshots during a clean-up"));
         }
         for pin in self.pins().await? {

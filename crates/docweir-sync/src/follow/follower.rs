@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use docweir_paimon::{Draft, Marks, Schema, Table, Terms};
+use docweir_paimon::{Claim, Draft, Marks, Schema, Table, Terms};
 use tokio::time::Instant;
 
-use super::identity::{self, Cause};
+use super::identity::{self, Cause, Identity};
 use super::upkeep::Upkeep;
 use crate::columns::{Converter, key_kind};
 use crate::source::{Changes, Collection, Dirty, LogTime, Topology};
@@ -29,7 +29,7 @@ pub struct Follower {
     pub(super) job: Job,
     pub(super) table: Arc<Table>,
     pub(super) converter: Arc<Converter>,
-    epoch: u64,
+    claim: Claim,
     /// Ahead of the stored one only by time in which the collection did not change.
     pub(super) checkpoint: Checkpoint,
     /// The stored checkpoint, as text and parsed.
@@ -43,7 +43,7 @@ pub struct Follower {
 
 impl Follower {
     /// Opens or creates the table and takes it.
-    pub async fn open(job: &Job, name: &Namespace, owner: &str) -> Result<Self> {
+    pub async fn open(job: &Job, name: &Namespace, claim: &Claim) -> Result<Self> {
         let table = match Table::open(&job.warehouse, &name.table()).await? {
             Some(table) => table,
             None => {
@@ -55,19 +55,21 @@ impl Follower {
         // Before the claim, so that a mistaken address does not even stop the rightful owner.
         let restart = first_cause(job, name, &table).await?;
         table.set_options(&job.settings.table_options).await?;
-        let previous = table.view().state().owner().map(str::to_owned);
-        let epoch = table.claim(owner).await?;
+        let previous = table.view().state().claim();
+        table.claim(claim).await?;
+
         table.hold_position().await?;
-        if let Some(previous) = previous.filter(|previous| previous != owner) {
-            job.warehouse.remove_heartbeat(&previous).await?;
+        if previous.epoch > 0 && previous != *claim {
+            job.warehouse.remove_heartbeat(&previous.owner).await?;
         }
+
         let table = Arc::new(table);
         let mut follower = Self {
             job: job.clone(),
             converter: Arc::new(Converter::writing(table.clone())),
             upkeep: Upkeep::new(job.clone(), table.clone()),
             table,
-            epoch,
+            claim: claim.clone(),
             checkpoint: Checkpoint::new(Collection { name: name.clone(), uuid: None }),
             stored: None,
             marks: Arc::default(),
@@ -125,21 +127,21 @@ impl Follower {
             self.table.reopen().await?;
             self.table.publish().await?;
         } else if self.refreshed_at.elapsed() >= self.job.settings.commit_interval / 2 {
-            self.table.refresh().await?;
+            if self.table.refresh().await? {
+                self.table.publish().await?;
+            }
             self.refreshed_at = Instant::now();
         }
         self.adopt_stored_checkpoint()?;
         self.doubts.table = false;
         let source = &*self.job.source;
         if self.doubts.identity && self.doubts.restart != Some(Cause::NewSource) {
-            self.doubts.restart = identity::assess(source, &self.checkpoint).await?.or(self.doubts.restart);
+            self.doubts.restart = identity::assess(source, &self.checkpoint).await?.cause()?.or(self.doubts.restart);
         }
-        if self.doubts.history
-            && self.doubts.restart.is_none()
-            && identity::has_forked(source, &self.checkpoint).await?
-        {
-            self.doubts.restart = identity::assess(source, &self.checkpoint).await?.or(Some(Cause::Forked));
+        if self.doubts.history && self.doubts.restart.is_none() {
+            self.doubts.restart = identity::check_history(source, &self.checkpoint).await?;
         }
+
         // A reconcile that is under way finishes first, or a busy engine would keep it from ever ending.
         let disturbed = (self.was_disturbed() && self.checkpoint.pass.is_none()).then_some(Cause::OtherEngine);
         if let Some(cause) = self.doubts.restart.or(disturbed) {
@@ -151,7 +153,7 @@ impl Follower {
 
     fn adopt_stored_checkpoint(&mut self) -> Result<()> {
         let view = self.table.view();
-        if view.state().epoch() > self.epoch {
+        if view.state().claim() > self.claim {
             return Err(Error::Fenced);
         }
         let text = view.state().checkpoint();
@@ -214,7 +216,7 @@ impl Follower {
         next.read_until = next.read_until.max(moved.read_later);
         let next = self.settled(next);
         let (text, expected) = (next.encode(), self.stored.as_ref().map(|(text, _)| text.as_str()));
-        self.table.append(draft, moved.files, Terms { epoch: Some(self.epoch), expected, checkpoint: &text }).await?;
+        self.table.append(draft, moved.files, Terms { claim: Some(&self.claim), expected, checkpoint: &text }).await?;
         self.stored = Some((text, next.clone()));
         self.checkpoint = next;
         Ok(())
@@ -241,9 +243,9 @@ async fn first_cause(job: &Job, name: &Namespace, table: &Table) -> Result<Optio
             checkpoint.source.name
         )));
     }
-    if job.settings.accept_new_source {
-        return Ok(Some(Cause::NewSource));
-    }
     let has_log = checkpoint.position.is_some() && job.source.topology() != Topology::Standalone;
-    Ok(identity::assess(&*job.source, &checkpoint).await?.or((!has_log).then_some(Cause::NoLog)))
+    match identity::assess(&*job.source, &checkpoint).await? {
+        Identity::Stranger if job.settings.accept_new_source => Ok(Some(Cause::NewSource)),
+        identity => Ok(identity.cause()?.or((!has_log).then_some(Cause::NoLog))),
+    }
 }

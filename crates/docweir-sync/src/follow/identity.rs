@@ -1,6 +1,6 @@
 //! Tells a collection that was replaced from one on another cluster.
 
-use crate::source::{Changes, LogRequest, LogTime, Source, Topology};
+use crate::source::{Changes, History, LogRequest, LogTime, Source, Topology};
 use crate::{Checkpoint, Error, Result};
 
 /// Why a table is read again from its source.
@@ -12,6 +12,7 @@ pub enum Cause {
     NoLog,
     HistoryLost,
     Forked,
+    MayHaveForked,
     /// The log shows a drop or a rename at this time.
     Replaced(LogTime),
     NewSource,
@@ -22,7 +23,7 @@ impl Cause {
     /// Names the tag that keeps the table's state, where the source may have lost it for good.
     pub fn tag(self) -> Option<&'static str> {
         match self {
-            Self::Forked => Some("forked"),
+            Self::Forked | Self::MayHaveForked => Some("forked"),
             Self::Replaced(_) => Some("replaced"),
             Self::NewSource => Some("new-source"),
             Self::Unread | Self::NoLog | Self::HistoryLost | Self::OtherEngine => None,
@@ -36,40 +37,60 @@ impl Cause {
             Self::HistoryLost => "the oplog no longer reaches back to the table's position",
             Self::Forked => "the cluster's history has forked, as after a restore",
             Self::Replaced(_) => "the collection was dropped, renamed or replaced",
+            Self::MayHaveForked => {
+                "the primary has changed, and a change stream cannot rule out a restore of so quiet a collection"
+            }
             Self::NewSource => "--accept-new-source was given",
             Self::OtherEngine => "another engine has changed the table",
         }
     }
 }
 
-/// Nothing if the name still stands for the table's collection. Fails if the log cannot explain the difference.
-pub async fn assess(source: &dyn Source, checkpoint: &Checkpoint) -> Result<Option<Cause>> {
-    let current = source.collection(&checkpoint.source.name).await?;
-    if current == checkpoint.source {
-        return Ok(None);
-    }
-    if checkpoint.source.uuid.is_none() {
-        return Ok(Some(Cause::Unread));
-    }
-    match replaced_at(source, checkpoint).await {
-        Ok(Some(time)) => Ok(Some(Cause::Replaced(time))),
-        Err(error) if !error.breaks_history() => Err(error),
-        _ => Err(Error::Refused(
-            "the table was copied from another collection of this name, and this cluster's log shows no drop or \
-             rename of it; check the connection string, or pass --accept-new-source to tag the table and make it \
-             equal to what is here"
-                .into(),
-        )),
+/// What a table's source name stands for now.
+pub enum Identity {
+    Same,
+    Changed(Cause),
+    /// Another collection, or none, and the log does not say why.
+    Stranger,
+}
+
+impl Identity {
+    /// Why the table has to be read again, if it has. A stranger is refused.
+    pub fn cause(self) -> Result<Option<Cause>> {
+        match self {
+            Self::Same => Ok(None),
+            Self::Changed(cause) => Ok(Some(cause)),
+            Self::Stranger => Err(Error::Refused(
+                "the table was copied from another collection of this name, and this cluster's log shows no drop or \
+                 rename of it; check the connection string, or pass --accept-new-source to tag the table and make it \
+                 equal to what is here"
+                    .into(),
+            )),
+        }
     }
 }
 
-async fn replaced_at(source: &dyn Source, checkpoint: &Checkpoint) -> Result<Option<LogTime>> {
+pub async fn assess(source: &dyn Source, checkpoint: &Checkpoint) -> Result<Identity> {
+    if source.collection(&checkpoint.source.name).await? == checkpoint.source {
+        return Ok(Identity::Same);
+    }
+    let Some(uuid) = checkpoint.source.uuid else { return Ok(Identity::Changed(Cause::Unread)) };
+    match replaced_at(source, checkpoint, uuid).await {
+        Ok(Some(time)) if source.history(checkpoint).await? != History::Forked => {
+            Ok(Identity::Changed(Cause::Replaced(time)))
+        }
+        Err(error) if !error.breaks_history() => Err(error),
+        _ => Ok(Identity::Stranger),
+    }
+}
+
+async fn replaced_at(source: &dyn Source, checkpoint: &Checkpoint, uuid: uuid::Uuid) -> Result<Option<LogTime>> {
     let position = checkpoint.position.filter(|_| source.topology() != Topology::Standalone);
     let Some(mut after) = position else { return Ok(None) };
     let names = std::slice::from_ref(&checkpoint.source.name);
     let until = source.latest(names).await?;
     while after < until {
-        let mut changes = Changes::without_keys();
+        let mut changes = Changes::seeking_end_of(uuid);
         changes.watch(&names[0], after, None);
         after = source.read_log(LogRequest { names, positions: &[after], until }, &mut changes).await?;
         if let Some(time) = changes.take(&names[0]).replaced {
@@ -79,16 +100,12 @@ async fn replaced_at(source: &dyn Source, checkpoint: &Checkpoint) -> Result<Opt
     Ok(None)
 }
 
-/// Whether the cluster has lost changes that the table holds.
-pub async fn has_forked(source: &dyn Source, checkpoint: &Checkpoint) -> Result<bool> {
-    let name = &checkpoint.source.name;
-    if source.topology() == Topology::ReplicaSet
-        && checkpoint.position > Some(source.latest(std::slice::from_ref(name)).await?)
-    {
-        return Ok(true);
-    }
-    match checkpoint.last_change {
-        Some(time) if source.topology() != Topology::Standalone => source.log_lacks(name, time).await,
-        _ => Ok(false),
-    }
+/// Why the table has to be read again, if the cluster has lost changes that it holds, or may have.
+pub async fn check_history(source: &dyn Source, checkpoint: &Checkpoint) -> Result<Option<Cause>> {
+    let cause = match source.history(checkpoint).await? {
+        History::Sound => return Ok(None),
+        History::Forked => Cause::Forked,
+        History::Unknown => Cause::MayHaveForked,
+    };
+    Ok(assess(source, checkpoint).await?.cause()?.or(Some(cause)))
 }

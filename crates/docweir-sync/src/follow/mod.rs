@@ -11,6 +11,7 @@ mod upkeep;
 use std::collections::{BTreeMap, HashSet};
 use std::time::Duration;
 
+use docweir_paimon::Claim;
 use futures::{StreamExt, stream};
 use tokio::time::Instant;
 
@@ -52,11 +53,11 @@ impl Slot {
 
 struct Loop {
     job: Job,
-    owner: String,
+    claim: Claim,
     slots: BTreeMap<Namespace, Slot>,
     /// With `--once`, the position that every table has to reach.
     goal: Option<LogTime>,
-    incarnations: HashSet<u64>,
+    incarnations: HashSet<String>,
     listed_at: Instant,
     window_checked_at: Instant,
 }
@@ -78,10 +79,10 @@ impl Job {
         }
         let has_goal = self.settings.once && self.source.topology() != Topology::Standalone;
         let goal = if has_goal { Some(self.source.latest(&names).await?) } else { None };
-        let owner = Owner::start(&self.warehouse).await?;
+        let owner = Owner::start(self).await?;
         let mut sync = Loop {
             job: self.clone(),
-            owner: owner.id.clone(),
+            claim: owner.claim.clone(),
             slots: names.into_iter().map(|name| (name, Slot::default())).collect(),
             goal,
             incarnations: HashSet::new(),
@@ -142,7 +143,7 @@ impl Loop {
     async fn round(&mut self) -> Result<bool> {
         let has_log = self.job.source.topology() != Topology::Standalone;
         let tip = if has_log { Some(self.job.source.tip().await?) } else { None };
-        self.notice_source_changes(tip).await?;
+        self.notice_source_changes(tip.clone()).await?;
         self.prepare().await;
         let mut is_behind = false;
         if let Some(tip) = tip {
@@ -185,13 +186,13 @@ impl Loop {
     /// Brings each table to where it can take changes. A process that has lost its tables takes no new ones.
     async fn prepare(&mut self) {
         for opens in [false, true] {
-            let (job, owner) = (&self.job, &self.owner);
+            let (job, claim) = (&self.job, &self.claim);
             let due = self.slots.iter_mut().filter(|(_, slot)| slot.retry.is_due() && slot.follower.is_none() == opens);
             let steps = due.map(|(name, slot)| async move {
                 let prepared = async {
                     let follower = match &mut slot.follower {
                         Some(follower) => follower,
-                        closed => closed.insert(Follower::open(job, name, owner).await?),
+                        closed => closed.insert(Follower::open(job, name, claim).await?),
                     };
                     follower.prepare().await
                 };

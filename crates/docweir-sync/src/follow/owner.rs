@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use docweir_paimon::{Table, Warehouse};
+use docweir_paimon::{Claim, Table, Warehouse};
+use futures::{StreamExt, stream};
 use tokio::time::{Instant, sleep};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -16,14 +17,17 @@ const WATCH_EVERY: Duration = Duration::from_secs(1);
 
 /// This process, as the owner of tables.
 pub struct Owner {
-    pub id: String,
+    pub claim: Claim,
     warehouse: Warehouse,
     beating: AbortOnDropHandle<()>,
 }
 
 impl Owner {
-    pub async fn start(warehouse: &Warehouse) -> Result<Self> {
-        let id = uuid::Uuid::new_v4().to_string();
+    /// One claim serves all tables, so that of two processes that start together the same one wins everywhere.
+    pub async fn start(job: &Job) -> Result<Self> {
+        let (warehouse, id) = (&job.warehouse, uuid::Uuid::new_v4().to_string());
+        let epoch = claims(job).await?.last().map_or(0, |highest| highest.epoch) + 1;
+
         warehouse.beat(&id).await?;
         let (beating_in, beating_as) = (warehouse.clone(), id.clone());
         let beating = tokio::spawn(async move {
@@ -34,13 +38,17 @@ impl Owner {
                 }
             }
         });
-        Ok(Self { id, warehouse: warehouse.clone(), beating: AbortOnDropHandle::new(beating) })
+        Ok(Self {
+            claim: Claim { epoch, owner: id },
+            warehouse: warehouse.clone(),
+            beating: AbortOnDropHandle::new(beating),
+        })
     }
 
     /// Lets a standby take over at once.
     pub async fn leave(self) {
         drop(self.beating);
-        if let Err(error) = self.warehouse.remove_heartbeat(&self.id).await {
+        if let Err(error) = self.warehouse.remove_heartbeat(&self.claim.owner).await {
             tracing::warn!("cannot remove the heartbeat: {error}");
         }
     }
@@ -62,13 +70,13 @@ async fn outlive_owners(job: &Job) -> Result<()> {
     let mut dead = BTreeSet::new();
     loop {
         // Another process may have taken over while we watched.
-        let watched: Vec<_> = owners(job).await?.difference(&dead).cloned().collect();
+        let watched: Vec<_> = claims(job).await?.difference(&dead).cloned().collect();
         if watched.is_empty() {
             return Ok(());
         }
         let (mut beats, mut changed_at) = (BTreeMap::new(), Instant::now());
         loop {
-            for owner in &watched {
+            for Claim { owner, .. } in &watched {
                 let beat = job.warehouse.heartbeat(owner).await?;
                 if beats.insert(owner, beat.clone()) != Some(beat) {
                     changed_at = Instant::now();
@@ -83,15 +91,17 @@ async fn outlive_owners(job: &Job) -> Result<()> {
     }
 }
 
-async fn owners(job: &Job) -> Result<BTreeSet<String>> {
-    let mut owners = BTreeSet::new();
-    for name in job.warehouse.tables().await? {
-        if job.settings.selection.matches(&Namespace::of_table(&name)) {
-            match Table::open(&job.warehouse, &name).await {
-                Err(docweir_paimon::Error::Refused(_)) => {}
-                table => owners.extend(table?.and_then(|table| table.view().state().owner().map(str::to_owned))),
-            }
+/// The claims on the chosen tables.
+async fn claims(job: &Job) -> Result<BTreeSet<Claim>> {
+    let mut names = job.warehouse.tables().await?;
+    names.retain(|name| job.settings.selection.matches(&Namespace::of_table(name)));
+    let opens: Vec<_> = names.iter().map(|name| Table::open(&job.warehouse, name)).collect();
+    let (mut opens, mut claims) = (stream::iter(opens).buffered(super::TABLES_AT_ONCE), BTreeSet::new());
+    while let Some(opened) = opens.next().await {
+        match opened {
+            Err(docweir_paimon::Error::Refused(_)) => {}
+            table => claims.extend(table?.map(|table| table.view().state().claim()).filter(|claim| claim.epoch > 0)),
         }
     }
-    Ok(owners)
+    Ok(claims)
 }

@@ -8,7 +8,7 @@ use crate::checkpoint::Pass;
 use crate::columns::key_kind;
 use crate::key::{KeyKind, KeySet};
 use crate::raw::Value;
-use crate::source::{Documents, Topology};
+use crate::source::{Documents, Survey, Topology};
 use crate::transfer::{Moved, Sink, WaveEnd, plan_pass, split_long_ranges};
 use crate::{Checkpoint, Result};
 
@@ -29,10 +29,12 @@ impl Follower {
             let tip = if source.topology() == Topology::Standalone { None } else { Some(source.tip().await?.time) };
             let not_before = if let Cause::Replaced(time) = cause { Some(time) } else { None };
             // The time is taken before the name is looked up, so a later replacement shows in the log.
-            let collection = source.collection(&name).await?;
-            next = Checkpoint { position: tip.max(not_before), tally: next.tally, ..Checkpoint::new(collection) };
+            let (collection, reign) = futures::try_join!(source.collection(&name), source.reign())?;
+            next =
+                Checkpoint { position: tip.max(not_before), reign, tally: next.tally, ..Checkpoint::new(collection) };
         }
-        let survey = source.survey(&name).await?;
+        let _lane = self.job.budget.lanes(1).await;
+        let survey = if next.source.uuid.is_some() { source.survey(&name).await? } else { Survey::default() };
         if !survey.ids.is_empty() {
             self.converter.key_kind(|| KeyKind::usual(survey.ids.iter().filter_map(|id| Value::decode(id)))).await?;
             self.converter.prepare(&survey.sample.iter().flat_map(Documents::iter).collect::<Vec<_>>()).await?;

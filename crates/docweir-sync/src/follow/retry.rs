@@ -13,6 +13,9 @@ const STOPPED_WAIT: Duration = Duration::from_secs(300);
 /// A run with `--once` has somebody waiting for it.
 const ONCE_PATIENCE: Duration = Duration::from_secs(60);
 
+/// Lets a slow read's deadline double a few times first.
+const ONCE_ATTEMPTS: u32 = 5;
+
 #[derive(Default)]
 pub struct Retry(Option<Failing>);
 
@@ -28,7 +31,8 @@ impl Retry {
     pub fn fail(&mut self, subject: &str, error: Error, once: bool) {
         let now = Instant::now();
         let (since, count) = self.0.as_ref().map_or((now, 0), |failing| (failing.since, failing.count + 1));
-        let given_up = matches!(error, Error::Refused(_) | Error::Fenced) || (once && now - since >= ONCE_PATIENCE);
+        let given_up = matches!(error, Error::Refused(_) | Error::Fenced)
+            || (once && now - since >= ONCE_PATIENCE && count >= ONCE_ATTEMPTS);
         let wait = if given_up { STOPPED_WAIT } else { WAIT_MAX.min(FIRST_WAIT * (1 << count.min(16))) };
         match &error {
             // The caller reports these as it returns.

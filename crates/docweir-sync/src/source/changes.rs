@@ -1,5 +1,7 @@
 //! What a stretch of the log says: which keys changed, and which collections were replaced.
 
+use uuid::Uuid;
+
 use super::LogTime;
 use crate::key::{KeyKind, KeySet};
 use crate::raw::Value;
@@ -20,18 +22,23 @@ pub struct Changes {
     by_name: foldhash::HashMap<Vec<u8>, Dirty>,
     limit_bytes: usize,
     bytes: usize,
-    keeps_keys: bool,
+    /// Set where only this collection's end matters, and no key.
+    sought: Option<Uuid>,
     spilled: bool,
 }
 
 impl Changes {
     pub(crate) fn new(limit_bytes: usize) -> Self {
-        Self { by_name: Default::default(), limit_bytes, bytes: 0, keeps_keys: true, spilled: false }
+        Self { by_name: Default::default(), limit_bytes, bytes: 0, sought: None, spilled: false }
     }
 
-    /// For a reader that only asks whether something happened.
-    pub(crate) fn without_keys() -> Self {
-        Self { keeps_keys: false, ..Self::new(usize::MAX) }
+    /// For a reader that only asks whether the collection with this UUID was dropped or renamed.
+    pub(crate) fn seeking_end_of(uuid: Uuid) -> Self {
+        Self { sought: Some(uuid), ..Self::new(usize::MAX) }
+    }
+
+    pub(crate) fn sought(&self) -> Option<Uuid> {
+        self.sought
     }
 
     pub(crate) fn watch(&mut self, name: &Namespace, after: LogTime, kind: Option<KeyKind>) {
@@ -52,7 +59,7 @@ impl Changes {
     pub fn changed(&mut self, time: LogTime, name: &[u8], id: Value<'_>) -> Result<()> {
         let Some(dirty) = self.by_name.get_mut(name).filter(|dirty| time > dirty.after) else { return Ok(()) };
         dirty.last_change = Some(time);
-        if self.keeps_keys {
+        if self.sought.is_none() {
             let before = dirty.keys.bytes();
             dirty.keys.add(id)?;
             self.bytes += dirty.keys.bytes() - before;

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::key::Keys;
 use crate::raw::{self, Value, kind};
-use crate::{Namespace, Result, Selection};
+use crate::{Checkpoint, Namespace, Result, Selection};
 pub use changes::Changes;
 pub(crate) use changes::Dirty;
 pub use mongo::{MongoSource, Reader};
@@ -68,12 +68,23 @@ pub enum Topology {
 }
 
 /// The end of the part of the log that cannot roll back.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Tip {
     /// On a replica set, the time of an entry.
     pub time: LogTime,
     /// Changes when the server restarts or an election passes, either of which may hide a restore.
-    pub incarnation: u64,
+    pub incarnation: String,
+}
+
+/// Whether a cluster still has the changes that a table holds.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum History {
+    /// It has, or reading the log will tell.
+    Sound,
+    /// It has lost some.
+    Forked,
+    /// It may have been restored, and the log has nothing to tell by.
+    Unknown,
 }
 
 /// A name, and the collection that it stood for.
@@ -205,8 +216,11 @@ pub trait Source: Send + Sync + 'static {
     /// Whether the log still goes back to `time`.
     async fn log_reaches(&self, name: &Namespace, time: LogTime) -> Result<bool>;
 
-    /// Whether the log covers `time` but has no change to `name` then. Needed only where `read_log` cannot tell.
-    async fn log_lacks(&self, name: &Namespace, time: LogTime) -> Result<bool>;
+    /// Names the primary's process and term. While it stays the same, no restore can have happened.
+    async fn reign(&self) -> Result<Option<String>>;
+
+    /// Looks for a fork that `read_log` would not notice.
+    async fn history(&self, checkpoint: &Checkpoint) -> Result<History>;
 
     /// Sizes and samples a collection.
     async fn survey(&self, name: &Namespace) -> Result<Survey>;

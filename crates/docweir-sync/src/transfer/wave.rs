@@ -108,7 +108,8 @@ impl Transfer {
             Lane { transfer: &self, output: Output::new(self.sink.clone()), held: vec![], rest: range.clone() };
         let mut batches = None;
         let stopped = loop {
-            if end.has_come(&self.job) {
+            // A resumed range's first batch may hold only the document that was read last.
+            if end.has_come(&self.job) && (batches.is_none() || lane.output.moved.documents > 0) {
                 break Ok(false);
             }
             let next = async {

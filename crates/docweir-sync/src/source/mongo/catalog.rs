@@ -2,7 +2,7 @@
 
 use bson::{RawDocumentBuf, rawdoc};
 
-use super::server::Server;
+use super::server::{Batches, Server};
 use crate::raw::{self, Value};
 use crate::source::{Collection, Listing};
 use crate::{Namespace, Result, Selection};
@@ -37,7 +37,9 @@ pub async fn collection(server: &Server, name: &Namespace) -> Result<Collection>
 }
 
 async fn add(server: &Server, database: &str, filter: RawDocumentBuf, listing: &mut Listing) -> Result<()> {
-    let replies = server.replies(database, rawdoc! {"listCollections": 1, "filter": filter, "cursor": {}}).await?;
+    let command = rawdoc! {"listCollections": 1, "filter": filter, "cursor": {}};
+    // A lagging member would name a collection that the log has already shown replaced.
+    let replies = server.replies(database, command, Batches { from_primary: true, ..Batches::default() }).await?;
     for entry in replies.iter().flat_map(|reply| reply.documents()) {
         let name = Namespace::new(database, text(entry.get("name")));
         let uuid = entry.get("info").and_then(|info| info.get("uuid")?.as_uuid());

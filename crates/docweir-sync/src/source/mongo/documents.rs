@@ -6,7 +6,7 @@ use futures::StreamExt;
 use futures::stream::{self, BoxStream};
 
 use super::catalog;
-use super::server::{Batches, Reply, Server};
+use super::server::{Batches, Reply, Server, WIRE_VERSION_6_0};
 use crate::raw::number::Number;
 use crate::raw::{self, Value, kind};
 use crate::source::{Collection, Documents, IdRange, LogTime, Query, Survey, Topology};
@@ -17,7 +17,6 @@ const CANNOT_READ_THEN: [i32; 4] = [239, 246, 250, 272];
 /// A collation can make two sampled keys equal, and the range between them is then empty.
 const EQUAL_BOUNDS: i32 = 51175;
 const NAMESPACE_NOT_FOUND: i32 = 26;
-const WIRE_VERSION_6_0: i32 = 17;
 
 /// A smaller collection arrives in one batch, which is a better sample.
 const SAMPLE_ABOVE_BYTES: u64 = 2 << 20;
@@ -72,10 +71,11 @@ pub async fn read(
         Query::Range(_, size) => size,
         Query::Keys(keys) => keys.count() as u32 + 1,
     };
+    let patience = server.patience(&collection.name);
     let mut command = find(server, &collection.name, &query);
     command.append(bson::cstr!("batchSize"), i64::from(size));
     // Ends a read that waits on a lagging member after we have given up on it.
-    command.append(bson::cstr!("maxTimeMS"), server.read_patience.limit().as_millis() as i64 * 4);
+    command.append(bson::cstr!("maxTimeMS"), patience.limit().as_millis() as i64 * 4);
     let checks_uuid = server.wire_version >= WIRE_VERSION_6_0;
     if checks_uuid {
         command.append(
@@ -88,8 +88,8 @@ pub async fn read(
         let (attempt, concern) = concerns.next().expect("the last attempt ends the loop");
         let mut command = command.clone();
         command.append(bson::cstr!("readConcern"), concern);
-        let batches = Batches { size: Some(size), wait: None };
-        match server.cursor(&collection.name.database, command, batches, &server.read_patience).await {
+        let batches = Batches { size: Some(size), ..Batches::default() };
+        match server.cursor(&collection.name.database, command, batches, &patience).await {
             Err(failure) if failure.code() == Some(EQUAL_BOUNDS) => return Ok(stream::empty().boxed()),
             Err(failure)
                 if failure.code().is_some_and(|code| CANNOT_READ_THEN.contains(&code)) && concerns.peek().is_some() => {
@@ -97,7 +97,7 @@ pub async fn read(
             opened => break (opened?, attempt > 0),
         }
     };
-    server.read_patience.relax();
+
     // On 5.0 a dropped collection reads as an empty one, without an error.
     if !checks_uuid && catalog::collection(server, &collection.name).await? != *collection {
         return Err(Error::Replaced);
@@ -120,7 +120,7 @@ pub async fn id_within(server: &Server, name: &Namespace, range: &IdRange, skip:
     command.append(bson::cstr!("projection"), rawdoc! {"_id": 1});
     command.append(bson::cstr!("skip"), skip as i64);
     command.append(bson::cstr!("limit"), 1);
-    let replies = server.replies(&name.database, command).await?;
+    let replies = server.replies(&name.database, command, Batches::default()).await?;
     Ok(replies.iter().flat_map(Reply::documents).find_map(|document| Some(document.get("_id")?.encoded())))
 }
 
@@ -145,7 +145,7 @@ pub async fn survey(server: &Server, name: &Namespace) -> Result<Survey> {
         "allowDiskUse": true,
         "cursor": {"batchSize": size + 1},
     };
-    let mut cursor = server.cursor(&name.database, command, Batches::default(), &server.read_patience).await?;
+    let mut cursor = server.cursor(&name.database, command, Batches::default(), &server.patience(name)).await?;
     while let Some(reply) = cursor.next().await? {
         survey.ids.extend(reply.documents().filter_map(|document| Some(document.get("_id")?.encoded())));
         if survey.sample.is_empty() {

@@ -7,7 +7,7 @@ use mongodb::error::ErrorKind;
 use crate::Error;
 
 const UNAUTHORIZED: i32 = 13;
-const AUTHENTICATION_FAILED: i32 = 18;
+
 /// Atlas answers this for what a tier or a role does not allow.
 const ATLAS_ERROR: i32 = 8000;
 const CAPPED_POSITION_LOST: i32 = 136;
@@ -47,7 +47,6 @@ impl From<Failure> for Error {
             Failure::Driver(error) => error,
             Failure::Silent(waited) => return Self::Unavailable(format!("MongoDB gave no answer in {waited:?}")),
         };
-        let bad_login = "MongoDB refused the login; check the user name, the password and authSource";
         match &*error.kind {
             ErrorKind::Command(command) => {
                 // The rest of such a message repeats the command, keys included.
@@ -55,7 +54,7 @@ impl From<Failure> for Error {
                 match command.code {
                     CAPPED_POSITION_LOST | STREAM_HISTORY_LOST => Self::HistoryLost,
                     COLLECTION_UUID_MISMATCH => Self::Replaced,
-                    AUTHENTICATION_FAILED => Self::Refused(bad_login.into()),
+
                     UNAUTHORIZED | ATLAS_ERROR => Self::Refused(format!(
                         "MongoDB says \"{message}\"; connect as a user with the role read on that database"
                     )),
@@ -65,7 +64,10 @@ impl From<Failure> for Error {
                     code => Self::Unavailable(format!("MongoDB says \"{message}\" (code {code})")),
                 }
             }
-            ErrorKind::Authentication { .. } => Self::Refused(bad_login.into()),
+            // A server that is shutting down refuses logins too. At start, every error ends the command anyway.
+            ErrorKind::Authentication { .. } => {
+                Self::Unavailable("MongoDB refused the login; check the user name, the password and authSource".into())
+            }
             ErrorKind::ServerSelection { message, .. } => Self::Unavailable(format!(
                 "cannot reach MongoDB: {}; check the address, replicaSet and TLS settings, and that it runs",
                 unreachable_cause(message)

@@ -8,16 +8,15 @@ mod oplog;
 mod server;
 mod stream;
 
-use std::hash::{DefaultHasher, Hash, Hasher};
-
 use async_trait::async_trait;
 use bson::rawdoc;
 use futures::stream::BoxStream;
 
 use super::{
-    Changes, Collection, Documents, IdRange, Listing, LogRequest, LogTime, Query, Source, Survey, Tip, Topology,
+    Changes, Collection, Documents, History, IdRange, Listing, LogRequest, LogTime, Query, Source, Survey, Tip,
+    Topology,
 };
-use crate::{Error, Namespace, Result, Selection, raw};
+use crate::{Checkpoint, Error, Namespace, Result, Selection, raw};
 use server::Server;
 
 /// How changes are read.
@@ -59,6 +58,19 @@ fn time_at(reply: &[u8], path: &[&str]) -> Result<LogTime> {
     value.and_then(LogTime::of).ok_or_else(|| Error::Unavailable(format!("MongoDB's reply lacks {}", path.join("."))))
 }
 
+fn last_write(hello: &[u8]) -> Result<LogTime> {
+    time_at(hello, &["lastWrite", "opTime", "ts"])
+}
+
+/// The answering process and its election term.
+fn incarnation(hello: &[u8]) -> String {
+    let process = raw::get(hello, "topologyVersion").and_then(|version| version.get("processId"));
+    let term = raw::get(hello, "lastWrite").and_then(|write| write.get("opTime")?.get("t"));
+    let mut text = Vec::new();
+    process.into_iter().chain(term).for_each(|part| raw::json::hex(&mut text, part.bytes));
+    String::from_utf8_lossy(&text).into_owned()
+}
+
 #[async_trait]
 impl Source for MongoSource {
     fn topology(&self) -> Topology {
@@ -83,26 +95,19 @@ impl Source for MongoSource {
             Topology::Sharded => &["$clusterTime", "clusterTime"],
             _ => &["lastWrite", "majorityOpTime", "ts"],
         };
-        let mut hasher = DefaultHasher::new();
-        for (parent, name) in [("topologyVersion", "processId"), ("lastWrite", "majorityOpTime")] {
-            let value = raw::get(hello.as_bytes(), parent).and_then(|parent| parent.get(name));
-            value.map(|value| value.get("t").unwrap_or(value).bytes).hash(&mut hasher);
-        }
         let time = time_at(hello.as_bytes(), path)?;
         // A member that has just started knows no commit point yet.
         if time.seconds == 0 {
             return Err(Error::Unavailable("MongoDB has no majority-committed write yet".into()));
         }
-        Ok(Tip { time, incarnation: hasher.finish() })
+        Ok(Tip { time, incarnation: incarnation(hello.as_bytes()) })
     }
 
     async fn latest(&self, names: &[Namespace]) -> Result<LogTime> {
         if self.server.topology != Topology::Sharded {
-            return time_at(
-                self.server.ask_primary(rawdoc! {"hello": 1}).await?.as_bytes(),
-                &["lastWrite", "opTime", "ts"],
-            );
+            return last_write(self.server.ask_primary("admin", rawdoc! {"hello": 1}).await?.as_bytes());
         }
+
         // This router learns of writes through another only by hearing from every shard.
         for group in names.chunk_by(|a, b| a.database == b.database) {
             self.server.command(&group[0].database, rawdoc! {"dbStats": 1}).await?;
@@ -124,17 +129,31 @@ impl Source for MongoSource {
         }
     }
 
-    async fn log_lacks(&self, name: &Namespace, time: LogTime) -> Result<bool> {
-        if self.log == Log::Oplog {
-            return Ok(false);
+    async fn reign(&self) -> Result<Option<String>> {
+        if self.server.topology != Topology::ReplicaSet {
+            return Ok(None);
         }
-        let mut changes = Changes::without_keys();
-        changes.watch(name, time.offset(-1), None);
-        let request = LogRequest { names: std::slice::from_ref(name), positions: &[time.offset(-1)], until: time };
-        match stream::read(&self.server, request, &mut changes).await {
-            Err(Error::HistoryLost) => Ok(false),
-            read => read.map(|_| changes.take(name).last_change.is_none()),
+        Ok(Some(incarnation(self.server.ask_primary("admin", rawdoc! {"hello": 1}).await?.as_bytes())))
+    }
+
+    async fn history(&self, checkpoint: &Checkpoint) -> Result<History> {
+        let mut reign = None;
+        if self.server.topology == Topology::ReplicaSet {
+            let hello = self.server.ask_primary("admin", rawdoc! {"hello": 1}).await?;
+            // A secondary may only be behind.
+            if hello.get_bool("isWritablePrimary").unwrap_or(false)
+                && checkpoint.position > Some(last_write(hello.as_bytes())?)
+            {
+                return Ok(History::Forked);
+            }
+            reign = Some(incarnation(hello.as_bytes()));
         }
+        Ok(match checkpoint.last_change {
+            _ if self.log == Log::Oplog || self.server.topology == Topology::Standalone => History::Sound,
+            Some(time) if stream::lacks(&self.server, &checkpoint.source.name, time).await? => History::Forked,
+            None if reign != checkpoint.reign => History::Unknown,
+            _ => History::Sound,
+        })
     }
 
     async fn survey(&self, name: &Namespace) -> Result<Survey> {

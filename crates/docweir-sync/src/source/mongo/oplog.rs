@@ -112,8 +112,9 @@ pub async fn read(server: &Server, request: LogRequest<'_>, changes: &mut Change
         "readConcern": {"level": "majority", "afterClusterTime": Timestamp::from(until)},
         "batchSize": i64::from(BATCH_ENTRIES),
     };
-    let batches = Batches { size: Some(BATCH_ENTRIES), wait: None };
-    let mut cursor = server.cursor("local", command, batches, &server.log_patience).await?;
+    let patience = server.patience(after);
+    let batches = Batches { size: Some(BATCH_ENTRIES), ..Batches::default() };
+    let mut cursor = server.cursor("local", command, batches, &patience).await?;
     let mut unproven = request.positions.iter().copied().peekable();
     let mut end = until;
     'log: while let Some(reply) = cursor.next().await? {
@@ -135,7 +136,7 @@ pub async fn read(server: &Server, request: LogRequest<'_>, changes: &mut Change
             }
         }
     }
-    server.log_patience.relax();
+    patience.reset();
     match unproven.next_if(|position| *position <= end) {
         None => Ok(end),
         Some(missing) if oldest(server).await?.is_some_and(|(oldest, _)| oldest <= missing) => {
@@ -152,9 +153,10 @@ async fn report_chain(
     commit: LogTime,
     changes: &mut Changes,
 ) -> Result<()> {
+    let caught_up = rawdoc! {"level": "majority", "afterClusterTime": Timestamp::from(commit)};
     while let Some(time) = link.map(Timestamp::from) {
-        let command = rawdoc! {"find": "oplog.rs", "filter": {"ts": {"$gte": time, "$lte": time}}, "limit": 1};
-        let replies = server.replies("local", command).await?;
+        let command = rawdoc! {"find": "oplog.rs", "filter": {"ts": {"$gte": time, "$lte": time}}, "limit": 1, "readConcern": caught_up.clone()};
+        let replies = server.replies("local", command, Batches::default()).await?;
         let entry = Entry::parse(replies.iter().flat_map(Reply::documents).next().ok_or(Error::HistoryLost)?);
         entry.report(commit, changes)?;
         link = entry.previous;
@@ -166,7 +168,7 @@ async fn report_chain(
 pub async fn oldest(server: &Server) -> Result<Option<(LogTime, bool)>, Failure> {
     let command =
         rawdoc! {"find": "oplog.rs", "sort": {"$natural": 1}, "limit": 1, "projection": {"ts": 1, "o.msg": 1}};
-    let replies = server.replies("local", command).await?;
+    let replies = server.replies("local", command, Batches::default()).await?;
     Ok(replies.iter().flat_map(Reply::documents).map(Entry::parse).find_map(|entry| {
         let message = entry.object.and_then(|object| object.get("msg")?.as_text());
         Some((entry.time?, message == Some(b"initiating set")))

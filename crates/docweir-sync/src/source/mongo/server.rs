@@ -1,7 +1,7 @@
 //! Raw commands and cursors, under the user's read preference and a deadline.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use bson::RawDocumentBuf;
@@ -17,6 +17,8 @@ use super::failure::Failure;
 use crate::raw::{self, Value};
 use crate::source::Topology;
 
+pub const WIRE_VERSION_6_0: i32 = 17;
+
 const COMMAND_DEADLINE: Duration = Duration::from_secs(15);
 const CURSOR_DEADLINE: Duration = Duration::from_secs(30);
 const DOUBLINGS_MAX: u32 = 7;
@@ -27,29 +29,31 @@ pub struct Server {
     criteria: SelectionCriteria,
     pub topology: Topology,
     pub wire_version: i32,
-    pub log_patience: Patience,
-    pub read_patience: Patience,
+    /// How often each unfinished read has missed its deadline.
+    missed: Arc<Mutex<HashMap<String, u32>>>,
 }
 
-/// A deadline that doubles each time it is missed, since a slow scan looks just like a hung connection.
-#[derive(Clone, Default)]
-pub struct Patience(Arc<AtomicU32>);
+/// A read's deadline. It doubles each time it is missed, since a slow scan looks just like a hung connection.
+#[derive(Clone)]
+pub struct Patience {
+    read: String,
+    missed: Arc<Mutex<HashMap<String, u32>>>,
+}
 
 impl Patience {
     pub fn limit(&self) -> Duration {
-        CURSOR_DEADLINE * (1 << self.0.load(Ordering::Relaxed))
+        CURSOR_DEADLINE * (1 << DOUBLINGS_MAX.min(self.missed.lock().unwrap().get(&self.read).copied().unwrap_or(0)))
     }
 
-    /// Notes that a whole read got through, so that the next hang is noticed sooner.
-    pub fn relax(&self) {
-        self.0.store(self.0.load(Ordering::Relaxed).saturating_sub(1), Ordering::Relaxed);
+    /// Notes that the whole read got through, so that the next hang is noticed soon.
+    pub fn reset(&self) {
+        self.missed.lock().unwrap().remove(&self.read);
     }
 
     async fn wait<T>(&self, call: impl Future<Output = mongodb::error::Result<T>>) -> Result<T, Failure> {
-        let doublings = self.0.load(Ordering::Relaxed);
         let outcome = within(self.limit(), call).await;
         if let Err(Failure::Silent(_)) = outcome {
-            self.0.store(DOUBLINGS_MAX.min(doublings + 1), Ordering::Relaxed);
+            *self.missed.lock().unwrap().entry(self.read.clone()).or_default() += 1;
         }
         outcome
     }
@@ -65,13 +69,22 @@ pub struct Batches {
     pub size: Option<u32>,
     /// How long a change stream waits for news.
     pub wait: Option<Duration>,
+    pub from_primary: bool,
+}
+
+fn primary() -> SelectionCriteria {
+    ReadPreference::PrimaryPreferred { options: None }.into()
 }
 
 impl Server {
     pub fn new(client: Client) -> Self {
         let criteria = client.selection_criteria().cloned().unwrap_or(ReadPreference::Primary.into());
-        let (log_patience, read_patience) = Default::default();
-        Self { client, criteria, topology: Topology::Standalone, wire_version: 0, log_patience, read_patience }
+        Self { client, criteria, topology: Topology::Standalone, wire_version: 0, missed: Arc::default() }
+    }
+
+    /// The deadline of the read that `read` names, which its retries share.
+    pub fn patience(&self, read: impl ToString) -> Patience {
+        Patience { read: read.to_string(), missed: self.missed.clone() }
     }
 
     pub async fn command(&self, database: &str, command: RawDocumentBuf) -> Result<RawDocumentBuf, Failure> {
@@ -80,9 +93,10 @@ impl Server {
             .await
     }
 
-    pub async fn ask_primary(&self, command: RawDocumentBuf) -> Result<RawDocumentBuf, Failure> {
-        let (admin, criteria) = (self.client.database("admin"), ReadPreference::PrimaryPreferred { options: None });
-        within(COMMAND_DEADLINE, admin.run_raw_command(command).selection_criteria(criteria.into()).as_raw()).await
+    /// For what must not be older than anything that another member has said.
+    pub async fn ask_primary(&self, database: &str, command: RawDocumentBuf) -> Result<RawDocumentBuf, Failure> {
+        let database = self.client.database(database);
+        within(COMMAND_DEADLINE, database.run_raw_command(command).selection_criteria(primary()).as_raw()).await
     }
 
     pub async fn cursor(
@@ -93,7 +107,8 @@ impl Server {
         patience: &Patience,
     ) -> Result<Cursor, Failure> {
         let database = self.client.database(database);
-        let mut action = database.run_raw_cursor_command(command).selection_criteria(self.criteria.clone());
+        let criteria = if batches.from_primary { primary() } else { self.criteria.clone() };
+        let mut action = database.run_raw_cursor_command(command).selection_criteria(criteria);
         if let Some(size) = batches.size {
             action = action.batch_size(size);
         }
@@ -104,8 +119,13 @@ impl Server {
     }
 
     /// Every reply of a cursor that is known to be short.
-    pub async fn replies(&self, database: &str, command: RawDocumentBuf) -> Result<Vec<Reply>, Failure> {
-        let mut cursor = self.cursor(database, command, Batches::default(), &self.read_patience).await?;
+    pub async fn replies(
+        &self,
+        database: &str,
+        command: RawDocumentBuf,
+        batches: Batches,
+    ) -> Result<Vec<Reply>, Failure> {
+        let mut cursor = self.cursor(database, command, batches, &self.patience(database)).await?;
         let mut replies = Vec::new();
         while let Some(reply) = cursor.next().await? {
             replies.push(reply);
@@ -128,7 +148,7 @@ impl Cursor {
             while let Ok(slot) = sender.reserve().await {
                 match patience.wait(async { batches.next().await.transpose() }).await {
                     Ok(Some(batch)) => slot.send(Ok(Reply(Bytes::from_owner(Owned(batch))))),
-                    Ok(None) => return,
+                    Ok(None) => return patience.reset(),
                     Err(failure) => return slot.send(Err(failure)),
                 }
             }

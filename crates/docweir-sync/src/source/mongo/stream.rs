@@ -3,9 +3,10 @@
 use std::time::Duration;
 
 use bson::{RawArrayBuf, RawDocumentBuf, Timestamp, rawdoc};
+use uuid::Uuid;
 
 use super::failure::Failure;
-use super::server::{Batches, Reply, Server};
+use super::server::{Batches, Reply, Server, WIRE_VERSION_6_0};
 use crate::raw::{self, Value};
 use crate::source::{Changes, LogRequest, LogTime, Topology};
 use crate::{Error, Namespace, Result};
@@ -14,8 +15,18 @@ const BATCH_EVENTS: u32 = 10_000;
 const TIME_LIMIT_EXPIRED: i32 = 50;
 
 /// A time, not a token, is stored: a token is rejected once the filter no longer admits its event.
-fn stream_stage(start: LogTime, whole_cluster: bool) -> RawDocumentBuf {
-    rawdoc! {"$changeStream": {"startAtOperationTime": Timestamp::from(start), "allChangesForCluster": whole_cluster}}
+fn stream_stage(start: LogTime, whole_cluster: bool, expanded: bool) -> RawDocumentBuf {
+    let mut options = rawdoc! {"startAtOperationTime": Timestamp::from(start), "allChangesForCluster": whole_cluster};
+    if expanded {
+        options.append(bson::cstr!("showExpandedEvents"), true);
+    }
+    rawdoc! {"$changeStream": options}
+}
+
+fn batches(server: &Server, size: u32) -> Batches {
+    // A router has to hear from every shard, and an idle one speaks every ten seconds.
+    let wait = Duration::from_millis(if server.topology == Topology::Sharded { 500 } else { 1 });
+    Batches { size: Some(size), wait: Some(wait), from_primary: false }
 }
 
 /// Admits changes to `names`, renames onto them, and the end of a database's stream.
@@ -33,21 +44,22 @@ pub async fn read(server: &Server, request: LogRequest<'_>, changes: &mut Change
     let (after, until) = (request.positions[0], request.until);
     let database = request.names[0].database.as_str();
     let whole_cluster = request.names.iter().any(|name| name.database != database);
+    // Any cluster may have dropped a collection of this name. Only expanded events say which one it was.
+    let sought = changes.sought().filter(|_| server.wire_version >= WIRE_VERSION_6_0);
+    let mut kept = rawdoc! {"operationType": 1, "clusterTime": 1, "ns": 1, "to": 1, "documentKey": 1};
+    if sought.is_some() {
+        kept.append(bson::cstr!("collectionUUID"), 1);
+        kept.append(bson::cstr!("operationDescription.dropTarget"), 1);
+    }
     let command = rawdoc! {
         "aggregate": 1,
-        "pipeline": [
-            stream_stage(after.offset(1), whole_cluster),
-            filter(request.names),
-            {"$project": {"operationType": 1, "clusterTime": 1, "ns": 1, "to": 1, "documentKey": 1}},
-        ],
+        "pipeline": [stream_stage(after.offset(1), whole_cluster, sought.is_some()), filter(request.names), {"$project": kept}],
         "readConcern": {"level": "majority", "afterClusterTime": Timestamp::from(until)},
         "cursor": {"batchSize": i64::from(BATCH_EVENTS)},
     };
-    // A router has to hear from every shard, and an idle one speaks every ten seconds.
-    let wait = Duration::from_millis(if server.topology == Topology::Sharded { 500 } else { 1 });
-    let batches = Batches { size: Some(BATCH_EVENTS), wait: Some(wait) };
-    let database = if whole_cluster { "admin" } else { database };
-    let mut cursor = server.cursor(database, command, batches, &server.log_patience).await?;
+    let (database, patience) = (if whole_cluster { "admin" } else { database }, server.patience(after));
+    let mut cursor = server.cursor(database, command, batches(server, BATCH_EVENTS), &patience).await?;
+
     let (mut last, mut name) = (after, Vec::new());
     let end = 'log: loop {
         let reply = cursor.next().await?.ok_or_else(|| Error::Unavailable("the change stream ended".into()))?;
@@ -63,14 +75,16 @@ pub async fn read(server: &Server, request: LogRequest<'_>, changes: &mut Change
             if event.operation == b"invalidate" {
                 break 'log time;
             }
-            event.report(time, &mut name, changes)?;
+            if sought.is_none_or(|uuid| event.ends(uuid)) {
+                event.report(time, &mut name, changes)?;
+            }
             last = time;
         }
         if has_passed(&reply, until, server.topology)? {
             break until;
         }
     };
-    server.log_patience.relax();
+    patience.reset();
     Ok(end)
 }
 
@@ -98,6 +112,8 @@ struct Event<'a> {
     name: Option<Value<'a>>,
     renamed_to: Option<Value<'a>>,
     id: Option<Value<'a>>,
+    /// The collection that it is about, and the one that a rename dropped.
+    uuids: [Option<Uuid>; 2],
 }
 
 impl<'a> Event<'a> {
@@ -108,12 +124,19 @@ impl<'a> Event<'a> {
                 b"clusterTime" => parsed.time = LogTime::of(value),
                 b"operationType" => parsed.operation = value.as_text().unwrap_or_default(),
                 b"ns" => parsed.name = Some(value),
+                b"collectionUUID" => parsed.uuids[0] = value.as_uuid(),
+                b"operationDescription" => parsed.uuids[1] = value.get("dropTarget").and_then(Value::as_uuid),
                 b"to" => parsed.renamed_to = Some(value),
                 b"documentKey" => parsed.id = value.get("_id"),
                 _ => {}
             }
         }
         parsed
+    }
+
+    /// Whether the collection with this UUID lost its name here.
+    fn ends(&self, uuid: Uuid) -> bool {
+        matches!(self.operation, b"drop" | b"rename" | b"reshardCollection") && self.uuids.contains(&Some(uuid))
     }
 
     /// An event without a key is a drop or a rename.
@@ -135,18 +158,41 @@ impl<'a> Event<'a> {
 pub async fn probe_cluster(server: &Server) -> Result<(), Failure> {
     let pipeline = bson::rawbson!([{"$changeStream": {"allChangesForCluster": true}}]);
     let command = rawdoc! {"aggregate": 1, "pipeline": pipeline, "cursor": {"batchSize": 0}};
-    server.cursor("admin", command, Batches::default(), &server.log_patience).await.map(drop)
+    server.cursor("admin", command, Batches::default(), &server.patience("admin")).await.map(drop)
 }
 
 /// A start that the oplog has dropped fails at once, so a scan that takes a while has passed the test.
 pub async fn reaches(server: &Server, name: &Namespace, time: LogTime) -> Result<bool> {
-    let command = rawdoc! {"aggregate": 1, "pipeline": [stream_stage(time, false), {"$project": {"_id": 1}}], "cursor": {"batchSize": 1}, "maxTimeMS": 200};
-    let batches = Batches { size: Some(1), wait: None };
-    match server.cursor(&name.database, command, batches, &server.log_patience).await {
+    let pipeline = bson::rawbson!([stream_stage(time, false, false), {"$project": {"_id": 1}}]);
+    let command = rawdoc! {"aggregate": 1, "pipeline": pipeline, "cursor": {"batchSize": 1}, "maxTimeMS": 200};
+    match server.cursor(&name.database, command, batches(server, 1), &server.patience(time)).await {
         Err(failure) if failure.code() != Some(TIME_LIMIT_EXPIRED) => match Error::from(failure) {
             Error::HistoryLost => Ok(false),
             error => Err(error),
         },
         _ => Ok(true),
+    }
+}
+
+/// Whether the log covers `time` and has no change to `name` then. One event is enough to tell.
+pub async fn lacks(server: &Server, name: &Namespace, time: LogTime) -> Result<bool> {
+    let command = rawdoc! {
+        "aggregate": 1,
+        "pipeline": [stream_stage(time, false, false), filter(std::slice::from_ref(name)), {"$project": {"clusterTime": 1}}],
+        "cursor": {"batchSize": 1},
+    };
+    let first_time = async {
+        let mut cursor = server.cursor(&name.database, command, batches(server, 1), &server.patience(time)).await?;
+        while let Some(reply) = cursor.next().await? {
+            let event = reply.documents().next().map(Event::parse);
+            if event.is_some() || has_passed(&reply, time, server.topology)? {
+                return Ok(event.and_then(|event| event.time));
+            }
+        }
+        Ok(None)
+    };
+    match first_time.await {
+        Err(Error::HistoryLost) => Ok(false),
+        first_time => Ok(first_time? != Some(time)),
     }
 }

@@ -1,0 +1,18 @@
+//! The `docweir` command against real servers, its tables read by other projects' readers.
+
+mod access;
+mod changes;
+mod columns;
+mod commands;
+mod copy;
+mod erasure;
+mod history;
+mod long;
+mod other_engines;
+mod outages;
+mod owners;
+mod readers;
+mod rig;
+mod s3;
+mod sharded;
+mod verify;
