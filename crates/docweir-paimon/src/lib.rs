@@ -20,6 +20,8 @@ mod warehouse;
 pub use clock::{Clock, SystemClock};
 pub use data::{Found, NewFile, Rows, RunWriter};
 pub use error::{Error, Result};
+#[doc(hidden)]
+pub use format::fuzz;
 pub use format::schema::{Column, ColumnType, KEY, Schema};
 pub use format::snapshot::Claim;
 pub use options::Options;

@@ -1,6 +1,7 @@
 //! Servers, a faulty store, generators and table comparison for docweir's tests and benchmarks.
 
 pub mod faulty;
+pub mod fuzz;
 pub mod generate;
 pub mod mongo;
 pub mod oracle;

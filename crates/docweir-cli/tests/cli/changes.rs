@@ -191,3 +191,52 @@ async fn a_read_that_cannot_be_made_at_the_position_is_marked_inexact_until_the_
     assert!(rig.checkpoint("c").await.exact);
     rig.assert_equal("c", &["pypaimon"]).await;
 }
+
+#[tokio::test]
+async fn a_transaction_whose_keys_exceed_the_budget_lands_in_one_commit() {
+    for mode in MODES {
+        let rig = Rig::new().await;
+        rig.insert("c", [doc! {"_id": "first"}]).await;
+        rig.sync(&[mode]).await;
+        let mut session = rig.client.start_session().await.unwrap();
+        session.start_transaction().await.unwrap();
+        // Each key is held twice, as text and as BSON, which passes the 32 MiB that this budget has for keys.
+        let documents = (0..2000).map(|n| doc! {"_id": format!("{n:<10000}")});
+        rig.collection("c").insert_many(documents).session(&mut session).await.unwrap();
+        session.commit_transaction().await.unwrap();
+        assert!(rig.sync(&[mode, "--memory=256MiB"]).await.contains("committed 2000 changed keys"));
+        rig.await_equal("c").await;
+    }
+}
+
+#[tokio::test]
+async fn a_prepared_transaction_lands_at_its_commit_though_it_began_before_the_position() {
+    let cluster = Cluster::replica_set(1, &[]).await;
+    for mode in MODES {
+        let rig = Rig::on(&cluster).await;
+        ten_documents(&rig).await;
+        rig.sync(&[mode]).await;
+        let (admin, mut session) = (rig.client.database("admin"), rig.client.start_session().await.unwrap());
+        session.start_transaction().await.unwrap();
+        rig.collection("c").insert_many(numbered(10..20)).session(&mut session).await.unwrap();
+        let prepare = doc! {"prepareTransaction": 1, "writeConcern": {"w": "majority"}};
+        let at =
+            admin.run_command(prepare).session(&mut session).await.unwrap().get_timestamp("prepareTimestamp").unwrap();
+        assert!(!rig.sync(&[mode]).await.contains("changed keys"));
+        admin.run_command(doc! {"commitTransaction": 1, "commitTimestamp": at}).session(&mut session).await.unwrap();
+        assert!(rig.sync(&[mode]).await.contains("committed 10 changed keys"));
+        rig.await_equal("c").await;
+    }
+}
+
+#[tokio::test]
+async fn a_batch_of_many_changes_ends_at_a_byte_limit() {
+    for mode in MODES {
+        let rig = Rig::new().await;
+        rig.insert("c", (0..2000).map(|n| doc! {"_id": format!("{n:<10000}")})).await;
+        rig.sync(&[mode]).await;
+        rig.collection("c").update_many(doc! {}, doc! {"$set": {"n": 1}}).await.unwrap();
+        assert_eq!(rig.sync(&[mode, "--memory=256MiB"]).await.matches("changed keys").count(), 2);
+        rig.await_equal("c").await;
+    }
+}

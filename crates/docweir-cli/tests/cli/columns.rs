@@ -235,6 +235,18 @@ async fn columns_are_bounded_and_the_rest_of_a_wide_or_deep_document_is_kept() {
 }
 
 #[tokio::test]
+async fn a_document_and_a_key_nested_as_deep_as_the_server_allows_are_kept() {
+    let rig = Rig::new().await;
+    let deep = (0..170).fold(rawdoc! {}, |inner, _| rawdoc! {"a": inner});
+    let insert = rawdoc! {"insert": "c", "documents": [{"_id": deep.clone(), "deep": deep}]};
+    assert_eq!(rig.db.run_raw_command(insert).await.unwrap().get_i32("n").unwrap(), 1);
+    rig.sync(&[]).await;
+    let json = Bson::from(format!("{}{{}}{}", r#"{"a":"#.repeat(170), "}".repeat(170)));
+    assert_eq!(rig.read("pypaimon", "c").await.rows, [[json.clone(), json]]);
+    rig.verify(&[]).await.ok();
+}
+
+#[tokio::test]
 async fn generated_documents_of_every_type_survive_copy_changes_and_compaction() {
     let (rig, mut rng) = (Rig::new().await, StdRng::seed_from_u64(7));
     for _ in 0..4 {

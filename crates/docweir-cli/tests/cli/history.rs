@@ -16,16 +16,20 @@ async fn short_lived_log() -> Cluster {
     Cluster::replica_set(1, &flags).await
 }
 
+async fn oldest_entry(rig: &Rig) -> Result<bson::Timestamp, String> {
+    let oldest = rig.client.database("local").collection::<bson::Document>("oplog.rs").find_one(doc! {}).await;
+    Ok(oldest.map_err(|error| error.to_string())?.unwrap().get_timestamp("ts").unwrap())
+}
+
 /// Writes to another database, `pause_ms` apart, until the oplog has dropped `position`, or all that it holds now.
 async fn roll_oplog_past(rig: &Rig, position: Option<LogTime>, pause_ms: u64) {
-    let oplog = rig.client.database("local").collection::<bson::Document>("oplog.rs");
     let now = rig.admin(doc! {"ping": 1}).await.get_timestamp("operationTime").unwrap();
     let fill = async || {
         let filler = rig.client.database("filler").collection("c");
         filler.insert_one(doc! {"pad": "x".repeat(100_000)}).await.unwrap();
         tokio::time::sleep(std::time::Duration::from_millis(pause_ms)).await;
-        let oldest =
-            oplog.find_one(doc! {}).await.map_err(|error| error.to_string())?.unwrap().get_timestamp("ts").unwrap();
+        let oldest = oldest_entry(rig).await?;
+
         if oldest > position.map_or(now, Into::into) { Ok(()) } else { Err(format!("it starts at {oldest}")) }
     };
     eventually("the oplog to roll over", fill).await;
@@ -81,6 +85,33 @@ async fn an_idle_table_does_not_commit_while_the_oplog_is_long() {
         rig.await_equal("busy").await;
     }
     assert_eq!(rig.table("idle").await.view().state().id(), before);
+}
+
+#[tokio::test]
+async fn a_copy_outlasts_the_oplog_that_it_began_in_and_tells_the_headroom() {
+    let cluster = short_lived_log().await;
+    let mut rig = Rig::on(&cluster).await;
+    let _proxy = rig.slow_down_copies(&cluster).await;
+    rig.insert("c", (0..400).map(|n| doc! {"_id": n, "pad": " ".repeat(200_000)})).await;
+    let sync = rig.follow(&[SHORT_WAVES, "--memory=256MiB"]);
+    sync.await_log(" of about ").await;
+    let (began, mut outlasted) = (rig.checkpoint("c").await.position.unwrap().into(), false);
+    // The sync is held while the oplog grows, so the oplog always spans several waves, however slow the machine.
+    while !outlasted {
+        sync.signal("STOP");
+        assert!(!sync.log().contains("copied 400 documents"), "the copy ended first");
+        let waves = sync.log().matches(" of about ").count();
+        rig.insert("c", [doc! {"pad": "x".repeat(300_000)}]).await;
+        tokio::time::sleep(std::time::Duration::from_millis(1100)).await;
+        outlasted = oldest_entry(&rig).await.is_ok_and(|oldest| oldest > began);
+        sync.signal("CONT");
+        let turned =
+            async || if sync.log().matches(" of about ").count() > waves + 1 { Ok(()) } else { Err(sync.log()) };
+        eventually("two more waves", turned).await;
+    }
+    rig.await_equal("c").await;
+    let log = sync.stop().await.ok().err;
+    assert!(!log.contains("reconciling") && log.contains("the oplog h"), "{log}");
 }
 
 #[tokio::test]

@@ -216,3 +216,19 @@ async fn an_update_of_ten_million_documents_is_followed_within_the_budget() {
     assert!(peak_mib <= 512 && !log.contains("reconciling"));
     assert!(rig.verify(&[]).await.ok().out.contains("equal, 10000000 documents\n"));
 }
+
+#[tokio::test]
+#[ignore = "long suite"]
+async fn a_full_disk_is_reported_and_the_sync_goes_on_once_it_has_room() {
+    let rig = Rig::new().await.optimised();
+    let mut orders = rig.orders("c", object_id, 20_000).await;
+    orders.churn(100).await.unwrap();
+    let script = r#"mkdir "$3"; mount -t tmpfs -o size=8m tmpfs "$3"; head -c 7M /dev/zero > "$3/filler"
+        "$1" sync "$2" "$3" --once 2> "$3.log" &
+        until [ "$(grep -c 'No space left' "$3.log")" -ge 3 ]; do kill -0 $!; sleep 0.1; done
+        rm "$3/filler"; wait $!; "$1" verify "$2" "$3""#;
+    let mut shell = std::process::Command::new("unshare");
+    shell.args(["--map-root-user", "--mount", "sh", "-ec", script, "sh"]);
+    let output = shell.arg(&rig.binary).args([&rig.uri, &rig.lake]).output().unwrap();
+    assert!(output.status.success() && String::from_utf8_lossy(&output.stdout).contains("equal"), "{output:?}");
+}

@@ -20,7 +20,7 @@ use crate::format::binary_row::{self, Datum};
 use crate::format::manifest::{self, FileMeta};
 use crate::format::new_name;
 use crate::store::Upload;
-use crate::{KEY, Result, Schema, Warehouse};
+use crate::{Draft, KEY, Result, Schema};
 
 /// A row group is what a writer, and each input of a merge, holds in memory.
 const GROUP_BYTES: usize = 8 << 20;
@@ -66,9 +66,7 @@ pub(crate) enum Origin {
 
 /// Writes batches to as few files as their order, their schemas and the target size allow.
 pub struct RunWriter {
-    table: Warehouse,
-    origin: Origin,
-    target_bytes: u64,
+    draft: Draft,
     open: Option<OpenFile>,
     /// Columns in which a NaN was seen. Statistics leave NaN out, so readers would skip such rows.
     unbounded: BTreeSet<i32>,
@@ -90,13 +88,15 @@ struct OpenFile {
 }
 
 impl RunWriter {
-    pub(crate) fn new(table: Warehouse, origin: Origin, target_bytes: u64) -> Self {
-        Self { table, origin, target_bytes, open: None, unbounded: BTreeSet::new(), finished: vec![] }
+    pub(crate) fn new(draft: Draft) -> Self {
+        Self { draft, open: None, unbounded: BTreeSet::new(), finished: vec![] }
     }
 
     /// Adds rows with distinct, rising keys. A batch that starts below the last one begins a new file.
     pub async fn write(&mut self, rows: Rows) -> Result<()> {
-        let Origin::Append { sequence } = self.origin else { unreachable!("a compaction keeps sequence numbers") };
+        let Origin::Append { sequence } = self.draft.origin else {
+            unreachable!("a compaction keeps sequence numbers")
+        };
         let sequences = Int64Array::from_value(sequence, rows.keys().len());
         self.write_numbered(rows, sequences).await
     }
@@ -114,10 +114,10 @@ impl RunWriter {
         }
         let open = match &mut self.open {
             Some(open) => open,
-            closed => closed.insert(OpenFile::new(&self.table, &rows, &self.unbounded)?),
+            closed => closed.insert(OpenFile::new(&self.draft, &rows, &self.unbounded)?),
         };
-        open.write(&rows, sequences, self.target_bytes).await?;
-        if open.parquet.bytes_written() as u64 >= self.target_bytes || open.rows >= FILE_ROWS_MAX {
+        open.write(&rows, sequences, self.draft.target_file_bytes).await?;
+        if open.parquet.bytes_written() as u64 >= self.draft.target_file_bytes || open.rows >= FILE_ROWS_MAX {
             self.close().await?;
         }
         Ok(())
@@ -145,19 +145,20 @@ impl RunWriter {
 
     async fn close(&mut self) -> Result<()> {
         if let Some(open) = self.open.take() {
-            self.finished.push(open.finish(self.origin, self.table.now_ms()).await?);
+            self.finished.push(open.finish(self.draft.origin, self.draft.home.now_ms()).await?);
         }
         Ok(())
     }
 }
 
 impl OpenFile {
-    fn new(table: &Warehouse, first: &Rows, unbounded: &BTreeSet<i32>) -> Result<Self> {
+    fn new(draft: &Draft, first: &Rows, unbounded: &BTreeSet<i32>) -> Result<Self> {
         let name = new_name("data", ".parquet");
+        draft.files.add(manifest::data_path(&name));
         let layout = file_layout(&first.schema);
         let options = ArrowWriterOptions::new().with_properties(properties(first, unbounded));
         Ok(Self {
-            upload: Upload::new(&table.store, manifest::data_path(&name)),
+            upload: Upload::new(&draft.home.store, manifest::data_path(&name)),
             parquet: ArrowWriter::try_new_with_options(vec![], layout.clone(), options.with_skip_arrow_metadata(true))?,
             name,
             schema: first.schema.clone(),

@@ -14,3 +14,15 @@ pub const OURS: &str = "docweir-";
 pub fn new_name(kind: &str, extension: &str) -> String {
     format!("{kind}-{OURS}{}{extension}", uuid::Uuid::new_v4())
 }
+
+/// Runs every decoder of ours over arbitrary bytes. None may panic.
+#[doc(hidden)]
+pub fn fuzz(bytes: &[u8]) {
+    use crate::ColumnType::{BigInt, Boolean, Decimal, Double, String, Timestamp};
+    let Some((&[index, length], bytes)) = bytes.split_first_chunk() else { return };
+    for kind in [Boolean, BigInt, Double, Decimal { scale: 2 }, Timestamp, String] {
+        binary_row::field(bytes, index.into(), kind);
+    }
+    let (offset, length) = (i32::from(index as i8), i32::from(length as i8));
+    vectors::decode(bytes, &manifest::VectorRange { data_file: "".into(), offset, length, cardinality: None });
+}

@@ -2,6 +2,7 @@
 
 mod open;
 mod tails;
+mod uncommitted;
 mod upload;
 
 use std::ops::Range;
@@ -17,6 +18,7 @@ use uuid::Uuid;
 
 use crate::{Error, Result};
 use tails::Tails;
+pub(crate) use uncommitted::Uncommitted;
 pub(crate) use upload::Upload;
 
 const CREATE_ATTEMPTS: usize = 4;

@@ -7,22 +7,26 @@ use std::time::Duration;
 use super::levels::APPEND_LEVELS_MAX;
 use super::{Change, Kind, LiveFile, MERGE_WAYS, Table, View, place};
 use crate::data::{NewFile, Origin, RunWriter};
+use crate::store::Uncommitted;
 use crate::upkeep::smallest_levels;
 use crate::{Claim, Error, Result, Warehouse};
 
 /// The beginning of an append, from which any number of writers can start.
+///
+/// Dropping it before its commit removes its files.
 #[derive(Clone)]
 pub struct Draft {
-    home: Warehouse,
-    origin: Origin,
-    target_file_bytes: u64,
+    pub(crate) home: Warehouse,
+    pub(crate) origin: Origin,
+    pub(crate) target_file_bytes: u64,
+    pub(crate) files: Arc<Uncommitted>,
     sweep: u64,
 }
 
 impl Draft {
     /// A writer of files for this draft. No key may go to two writers, or twice to one.
     pub fn writer(&self) -> RunWriter {
-        RunWriter::new(self.home.clone(), self.origin, self.target_file_bytes)
+        RunWriter::new(self.clone())
     }
 
     pub(crate) fn check_unswept(&self, view: &View) -> Result<()> {
@@ -51,7 +55,8 @@ impl Table {
     pub(crate) fn draft_as(&self, origin: Origin) -> Draft {
         let view = self.view();
         let (target_file_bytes, sweep) = (view.options.target_file_bytes, view.state.notes.sweep);
-        Draft { home: self.home.clone(), origin, target_file_bytes, sweep }
+        let files = Arc::new(Uncommitted::new(self.store().clone()));
+        Draft { home: self.home.clone(), origin, target_file_bytes, files, sweep }
     }
 
     /// Commits a draft's files and a checkpoint as one snapshot, which is durable on return.
@@ -69,7 +74,7 @@ impl Table {
             if terms.expected != view.state.checkpoint() || files.first().is_some_and(has_landed) {
                 return Err(Error::Conflict("it moved the checkpoint"));
             }
-            let mut change = Change::new(Kind::Append, &view);
+            let mut change = Change { draft: Some(draft.clone()), ..Change::new(Kind::Append, &view) };
             change.added = self.placed(&view.state.files, &files).await?;
             if !files.is_empty() && level_count(view.state.files.iter().chain(&change.added)) > APPEND_LEVELS_MAX {
                 drop(turn);

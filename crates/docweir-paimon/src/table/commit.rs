@@ -7,7 +7,7 @@ use futures::future::try_join_all;
 use tokio::sync::MutexGuard;
 
 use super::hide::index_entries;
-use super::{Hidden, LiveFile, State, Table, View};
+use super::{Draft, Hidden, LiveFile, State, Table, View};
 use crate::format::manifest::{self, ADD, DELETE, Entry, INDEX_MANIFEST, MANIFEST, MANIFEST_LIST, ManifestMeta};
 use crate::format::snapshot::{self, Claim, Notes, Snapshot};
 use crate::format::{OURS, new_name};
@@ -29,6 +29,8 @@ pub(crate) struct Change {
     pub kind: Kind,
     /// Files with their levels set.
     pub added: Vec<LiveFile>,
+    /// The draft that wrote them.
+    pub draft: Option<Draft>,
     pub removed: Vec<LiveFile>,
     pub hidden: Hidden,
     pub notes: Notes,
@@ -38,7 +40,15 @@ pub(crate) struct Change {
 impl Change {
     pub fn new(kind: Kind, view: &View) -> Self {
         let notes = view.state.notes.clone();
-        Self { kind, added: vec![], removed: vec![], hidden: Hidden::default(), notes, merge_manifests: false }
+        Self {
+            kind,
+            added: vec![],
+            draft: None,
+            removed: vec![],
+            hidden: Hidden::default(),
+            notes,
+            merge_manifests: false,
+        }
     }
 }
 
@@ -92,6 +102,7 @@ impl Turn<'_> {
         let (state, metadata) = next_state(base, &change, table.home.now_ms()).await?;
         let (id, json) = (state.id(), state.snapshot.encode());
         try_join_all(metadata.into_iter().map(|(path, bytes)| async move { store.put(&path, bytes).await })).await?;
+        change.draft.iter().for_each(|draft| draft.files.keep());
         if !store.create(&snapshot::path(id), json).await? {
             self.races_lost += 1;
             table.reload(&mut self.mirror).await?;

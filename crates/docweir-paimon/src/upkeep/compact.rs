@@ -124,7 +124,13 @@ impl Table {
                 }
                 *then = now.clone();
             }
-            let change = Change { added, removed, hidden: carried.clone(), ..Change::new(Kind::Compact, &view) };
+            let change = Change {
+                added,
+                removed,
+                hidden: carried.clone(),
+                draft: Some(draft.clone()),
+                ..Change::new(Kind::Compact, &view)
+            };
             if turn.commit(&view, change).await? {
                 return Ok(outputs);
             }

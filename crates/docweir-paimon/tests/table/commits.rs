@@ -1,4 +1,5 @@
 use docweir_paimon::{Claim, Error, Terms};
+use docweir_testkit::eventually;
 use docweir_testkit::faulty::{Fault, Op};
 
 use crate::rig::{Rig, commit, key, model, put, write};
@@ -87,4 +88,13 @@ async fn a_store_that_is_full_loses_nothing_and_works_again_once_it_has_room() {
         rig.table.reopen().await.unwrap();
     }
     assert_eq!(rig.keys("duckdb"), [key(0), key(1), key(2)]);
+}
+
+#[tokio::test]
+async fn work_that_fails_before_its_commit_leaves_no_data_file() {
+    let rig = Rig::new(&[]).await;
+    rig.faults.on_next(Op::Put, "manifest", Fault::Reject);
+    put(&rig.table, 0..3, Some(1)).await.unwrap_err();
+    eventually("the clean-up", async || if rig.count("bucket-0") == 0 { Ok(()) } else { Err("a file is left".into()) })
+        .await;
 }

@@ -38,6 +38,7 @@ pub struct Follower {
     pub(super) marks: Arc<Marks>,
     doubts: Doubts,
     refreshed_at: Instant,
+    pub(super) headroom_told_at: Option<Instant>,
     pub upkeep: Upkeep,
 }
 
@@ -75,6 +76,7 @@ impl Follower {
             marks: Arc::default(),
             doubts: Doubts { history: true, restart, ..Doubts::default() },
             refreshed_at: Instant::now(),
+            headroom_told_at: None,
         };
         follower.adopt_stored_checkpoint()?;
         Ok(follower)

@@ -2,14 +2,16 @@
 
 use std::sync::Arc;
 
+use tokio::time::Instant;
+
 use super::follower::Follower;
 use super::identity::Cause;
 use crate::checkpoint::Pass;
 use crate::columns::key_kind;
 use crate::key::{KeyKind, KeySet};
 use crate::raw::Value;
-use crate::source::{Documents, Survey, Topology};
-use crate::transfer::{Moved, Sink, WaveEnd, plan_pass, split_long_ranges};
+use crate::source::{Documents, LogTime, Survey, Topology};
+use crate::transfer::{Moved, Sink, WAVE_MAX, WaveEnd, plan_pass, split_long_ranges};
 use crate::{Checkpoint, Result};
 
 /// How many stored keys are looked up for one commit.
@@ -32,6 +34,10 @@ impl Follower {
             let (collection, reign) = futures::try_join!(source.collection(&name), source.reign())?;
             next =
                 Checkpoint { position: tip.max(not_before), reign, tally: next.tally, ..Checkpoint::new(collection) };
+            if next.source.uuid.is_none() && tip.is_some() {
+                // Its absence is known of the look-up's time, and it may still have been there at the position.
+                next.read_until = Some(source.latest(std::slice::from_ref(&name)).await?);
+            }
         }
         let _lane = self.job.budget.lanes(1).await;
         let survey = if next.source.uuid.is_some() { source.survey(&name).await? } else { Survey::default() };
@@ -95,10 +101,30 @@ impl Follower {
             self.commit(&draft, moved, next).await?;
             tracing::info!("{}: {state}", self.checkpoint.source.name);
             failure.map_or(Ok(()), Err)?;
+            if self.checkpoint.pass.is_some() && self.headroom_told_at.is_none_or(|at| at.elapsed() >= WAVE_MAX) {
+                self.tell_headroom().await?;
+            }
         }
         if self.checkpoint.pass.is_none() {
             self.marks = Arc::default();
         }
+        Ok(())
+    }
+
+    /// Says how long the sync could be down before the oplog drops its position.
+    async fn tell_headroom(&mut self) -> Result<()> {
+        self.headroom_told_at = Some(Instant::now());
+        let (Some(position), name) = (self.position(), &self.checkpoint.source.name) else { return Ok(()) };
+        for (seconds, span) in [(86_400, "a day"), (3600, "an hour"), (300, "five minutes")] {
+            let earlier = LogTime { seconds: position.seconds.saturating_sub(seconds), increment: 1 };
+            if self.job.source.log_reaches(name, earlier).await? {
+                tracing::info!("{name}: the oplog has dropped nothing from within {span} of the position");
+                return Ok(());
+            }
+        }
+        tracing::warn!(
+            "{name}: the oplog holds under five minutes before the position; a longer stop costs a reconcile"
+        );
         Ok(())
     }
 

@@ -15,6 +15,8 @@ use crate::raw::{self, Value, kind};
 use crate::{Checkpoint, Namespace, Result, Selection};
 pub use changes::Changes;
 pub(crate) use changes::Dirty;
+#[doc(hidden)]
+pub use mongo::fuzz;
 pub use mongo::{MongoSource, Reader};
 
 /// A point in a cluster's log: a BSON timestamp.

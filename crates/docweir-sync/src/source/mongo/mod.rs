@@ -173,3 +173,13 @@ impl Source for MongoSource {
         documents::read(&self.server, collection, query, at).await
     }
 }
+
+/// Reads arbitrary bytes as an oplog entry and as a change event. Neither may panic.
+#[doc(hidden)]
+pub fn fuzz(bytes: &[u8]) {
+    let (mut changes, time) = (Changes::new(usize::MAX), LogTime::from_bits(1));
+    changes.watch(&Namespace::new("d", "c"), time.offset(-1), None);
+    let document = raw::Value { kind: raw::kind::DOCUMENT, bytes };
+    _ = oplog::Entry::parse(document).report(time, &mut changes);
+    _ = stream::Event::parse(document).report(time, &mut vec![], &mut changes);
+}

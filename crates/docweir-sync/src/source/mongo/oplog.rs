@@ -12,7 +12,7 @@ const BATCH_ENTRIES: u32 = 20_000;
 
 /// The fields of an entry, or of an operation wrapped in one, that say what it touched.
 #[derive(Default)]
-struct Entry<'a> {
+pub struct Entry<'a> {
     time: Option<LogTime>,
     op: &'a [u8],
     name: &'a [u8],
@@ -23,7 +23,7 @@ struct Entry<'a> {
 }
 
 impl<'a> Entry<'a> {
-    fn parse(entry: Value<'a>) -> Self {
+    pub fn parse(entry: Value<'a>) -> Self {
         let mut parsed = Self::default();
         for (name, value) in raw::fields(entry.bytes) {
             match name {
@@ -57,7 +57,7 @@ impl<'a> Entry<'a> {
     }
 
     /// Reports what it did as having happened at `time`.
-    fn report(&self, time: LogTime, changes: &mut Changes) -> Result<()> {
+    pub fn report(&self, time: LogTime, changes: &mut Changes) -> Result<()> {
         let keyed = match self.op {
             _ if self.from_migration => return Ok(()),
             b"i" | b"d" => self.object,

@@ -106,7 +106,7 @@ fn token_time(token: &[u8]) -> Option<LogTime> {
 }
 
 #[derive(Default)]
-struct Event<'a> {
+pub struct Event<'a> {
     time: Option<LogTime>,
     operation: &'a [u8],
     name: Option<Value<'a>>,
@@ -117,7 +117,7 @@ struct Event<'a> {
 }
 
 impl<'a> Event<'a> {
-    fn parse(event: Value<'a>) -> Self {
+    pub fn parse(event: Value<'a>) -> Self {
         let mut parsed = Self::default();
         for (name, value) in raw::fields(event.bytes) {
             match name {
@@ -140,7 +140,7 @@ impl<'a> Event<'a> {
     }
 
     /// An event without a key is a drop or a rename.
-    fn report(&self, time: LogTime, name: &mut Vec<u8>, changes: &mut Changes) -> Result<()> {
+    pub fn report(&self, time: LogTime, name: &mut Vec<u8>, changes: &mut Changes) -> Result<()> {
         for parts in self.name.iter().chain(&self.renamed_to) {
             let part = |field| parts.get(field).and_then(Value::as_text).unwrap_or_default();
             name.clear();
