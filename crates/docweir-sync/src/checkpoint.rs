@@ -22,7 +22,7 @@ pub struct Checkpoint {
     pub exact: bool,
     /// The last change to this collection that was seen. A log that lacks it has forked.
     pub(crate) last_change: Option<LogTime>,
-    /// The primary's reign when the table was last read whole, which vouches for it until a change is seen.
+    /// The primary's reign in which the table was last known not to have forked.
     pub(crate) reign: Option<String>,
     /// Some rows were read as late as this, ahead of the position.
     pub(crate) read_until: Option<LogTime>,

@@ -136,12 +136,17 @@ impl Follower {
         }
         self.adopt_stored_checkpoint()?;
         self.doubts.table = false;
-        let source = &*self.job.source;
+        let source = &*self.job.source.clone();
         if self.doubts.identity && self.doubts.restart != Some(Cause::NewSource) {
             self.doubts.restart = identity::assess(source, &self.checkpoint).await?.cause()?.or(self.doubts.restart);
         }
         if self.doubts.history && self.doubts.restart.is_none() {
-            self.doubts.restart = identity::check_history(source, &self.checkpoint).await?;
+            let reign = source.reign().await?;
+            self.doubts.restart = identity::check_history(source, &self.checkpoint, &reign).await?;
+            if self.doubts.restart.is_none() && reign != self.checkpoint.reign {
+                let next = Checkpoint { reign, ..self.checkpoint.clone() };
+                self.commit(&self.table.draft(), Moved::default(), next).await?;
+            }
         }
 
         // A reconcile that is under way finishes first, or a busy engine would keep it from ever ending.

@@ -37,9 +37,7 @@ impl Cause {
             Self::HistoryLost => "the oplog no longer reaches back to the table's position",
             Self::Forked => "the cluster's history has forked, as after a restore",
             Self::Replaced(_) => "the collection was dropped, renamed or replaced",
-            Self::MayHaveForked => {
-                "the primary has changed, and a change stream cannot rule out a restore of so quiet a collection"
-            }
+            Self::MayHaveForked => "the primary has changed, and the log cannot rule out a restore",
             Self::NewSource => "--accept-new-source was given",
             Self::OtherEngine => "another engine has changed the table",
         }
@@ -101,11 +99,19 @@ async fn replaced_at(source: &dyn Source, checkpoint: &Checkpoint, uuid: uuid::U
 }
 
 /// Why the table has to be read again, if the cluster has lost changes that it holds, or may have.
-pub async fn check_history(source: &dyn Source, checkpoint: &Checkpoint) -> Result<Option<Cause>> {
-    let cause = match source.history(checkpoint).await? {
-        History::Sound => return Ok(None),
+pub async fn check_history(
+    source: &dyn Source,
+    checkpoint: &Checkpoint,
+    reign: &Option<String>,
+) -> Result<Option<Cause>> {
+    let history = source.history(checkpoint).await?;
+    // The log vouches for nothing past the position, so rows that were read ahead rest on the reign alone.
+    let rests_on_reign = history == History::Silent || checkpoint.read_until.is_some();
+    let cause = match history {
         History::Forked => Cause::Forked,
-        History::Unknown => Cause::MayHaveForked,
+        _ if rests_on_reign && *reign != checkpoint.reign => Cause::MayHaveForked,
+        _ => return Ok(None),
     };
+
     Ok(assess(source, checkpoint).await?.cause()?.or(Some(cause)))
 }

@@ -28,10 +28,11 @@ impl Follower {
         let (source, name) = (self.job.source.clone(), self.checkpoint.source.name.clone());
         let mut next = self.checkpoint.clone();
         if cause != Cause::OtherEngine {
+            let reign = source.reign().await?;
             let tip = if source.topology() == Topology::Standalone { None } else { Some(source.tip().await?.time) };
             let not_before = if let Cause::Replaced(time) = cause { Some(time) } else { None };
             // The time is taken before the name is looked up, so a later replacement shows in the log.
-            let (collection, reign) = futures::try_join!(source.collection(&name), source.reign())?;
+            let collection = source.collection(&name).await?;
             next =
                 Checkpoint { position: tip.max(not_before), reign, tally: next.tally, ..Checkpoint::new(collection) };
             if next.source.uuid.is_none() && tip.is_some() {

@@ -78,15 +78,15 @@ pub struct Tip {
     pub incarnation: String,
 }
 
-/// Whether a cluster still has the changes that a table holds.
+/// What a cluster's log can say of a restore, apart from what reading on will show.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum History {
-    /// It has, or reading the log will tell.
+    /// It leads up to the position, or reading on will show that it does not.
     Sound,
-    /// It has lost some.
+    /// It has lost changes that the table holds.
     Forked,
-    /// It may have been restored, and the log has nothing to tell by.
-    Unknown,
+    /// It has nothing to tell by.
+    Silent,
 }
 
 /// A name, and the collection that it stood for.

@@ -247,6 +247,9 @@ impl Source for Model {
             let is_covered = inner.log.first_key_value().unwrap().0 < missing;
             return Err(if is_covered { Error::Forked(*missing) } else { Error::HistoryLost });
         }
+        if !inner.log.contains_key(&end) {
+            return Err(Error::Unavailable("the end of the log was rolled back".into()));
+        }
         for (time, events) in inner.log.range(after..=end) {
             for event in events {
                 match event {
@@ -269,7 +272,7 @@ impl Source for Model {
     }
 
     async fn reign(&self) -> Result<Option<String>> {
-        Ok(None)
+        Ok(Some(self.travel().await?.restarts.to_string()))
     }
 
     async fn history(&self, _: &Checkpoint) -> Result<History> {

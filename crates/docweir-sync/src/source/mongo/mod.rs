@@ -137,7 +137,6 @@ impl Source for MongoSource {
     }
 
     async fn history(&self, checkpoint: &Checkpoint) -> Result<History> {
-        let mut reign = None;
         if self.server.topology == Topology::ReplicaSet {
             let hello = self.server.ask_primary("admin", rawdoc! {"hello": 1}).await?;
             // A secondary may only be behind.
@@ -146,13 +145,12 @@ impl Source for MongoSource {
             {
                 return Ok(History::Forked);
             }
-            reign = Some(incarnation(hello.as_bytes()));
         }
         Ok(match checkpoint.last_change {
             _ if self.log == Log::Oplog || self.server.topology == Topology::Standalone => History::Sound,
+            None => History::Silent,
             Some(time) if stream::lacks(&self.server, &checkpoint.source.name, time).await? => History::Forked,
-            None if reign != checkpoint.reign => History::Unknown,
-            _ => History::Sound,
+            Some(_) => History::Sound,
         })
     }
 

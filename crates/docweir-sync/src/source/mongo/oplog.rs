@@ -100,7 +100,7 @@ impl<'a> Entry<'a> {
 pub async fn read(server: &Server, request: LogRequest<'_>, changes: &mut Changes) -> Result<LogTime> {
     let (after, until) = (request.positions[0], request.until);
     let names: RawArrayBuf = request.names.iter().map(|name| name.to_string()).collect();
-    let positions: RawArrayBuf = request.positions.iter().map(|time| Timestamp::from(*time)).collect();
+    let positions: RawArrayBuf = request.positions.iter().chain([&until]).map(|time| Timestamp::from(*time)).collect();
     let command = rawdoc! {
         "find": "oplog.rs",
         "filter": {
@@ -116,7 +116,7 @@ pub async fn read(server: &Server, request: LogRequest<'_>, changes: &mut Change
     let batches = Batches { size: Some(BATCH_ENTRIES), ..Batches::default() };
     let mut cursor = server.cursor("local", command, batches, &patience).await?;
     let mut unproven = request.positions.iter().copied().peekable();
-    let mut end = until;
+    let mut end = after;
     'log: while let Some(reply) = cursor.next().await? {
         for entry in reply.documents().map(Entry::parse) {
             let time = entry.time.ok_or_else(|| Error::Unavailable("an oplog entry has no time".into()))?;
@@ -130,15 +130,18 @@ pub async fn read(server: &Server, request: LogRequest<'_>, changes: &mut Change
                     report_chain(server, entry.previous, time, changes).await?;
                 }
             }
+            end = time;
             if changes.is_full() && time > after {
-                end = time;
                 break 'log;
             }
         }
     }
     patience.reset();
-    match unproven.next_if(|position| *position <= end) {
-        None => Ok(end),
+    let is_whole = end == until || changes.is_full();
+    match unproven.next_if(|position| *position <= if is_whole { end } else { until }) {
+        None if is_whole => Ok(end),
+        None => Err(Error::Unavailable("the end of the oplog was rolled back".into())),
+
         Some(missing) if oldest(server).await?.is_some_and(|(oldest, _)| oldest <= missing) => {
             Err(Error::Forked(missing))
         }
