@@ -164,6 +164,8 @@ struct Lane<'a> {
 
 impl Lane<'_> {
     async fn take(&mut self, documents: Documents) -> Result<()> {
+        // An empty batch counts too: it says that the range held nothing then.
+        self.output.moved.read_later = self.output.moved.read_later.max(documents.read_later);
         let all: Vec<Value<'_>> = documents.iter().map(id_of).collect::<Result<_>>()?;
         let Some(last) = all.last() else { return Ok(()) };
         let kind = self.transfer.converter.key_kind(|| KeyKind::usual(all.iter().copied())).await?;
@@ -187,9 +189,7 @@ impl Lane<'_> {
             kind.write(*id, &mut texts);
             ends.push(texts.len());
         }
-        let moved = &mut self.output.moved;
-        moved.documents += ends.len() as u64;
-        moved.read_later = moved.read_later.max(documents.read_later);
+        self.output.moved.documents += ends.len() as u64;
         self.transfer.job.progress.advance(ends.len() as u64);
 
         let texts = String::from_utf8(texts).expect("keys are written as UTF-8");
