@@ -85,7 +85,7 @@ pub async fn attend<T>(job: &Job, work: impl Future<Output = docweir_sync::Resul
             _ = terminate.recv() => {}
         }
         anyhow::ensure!(!stopping, "stopped at once; everything committed is safe");
-        tracing::info!("stopping after a last commit; signal again to stop at once");
+        tracing::info!("finishing the current step; signal again to stop at once");
         stopping = true;
         job.stop();
     }

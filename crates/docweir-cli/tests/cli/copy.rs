@@ -25,6 +25,7 @@ async fn copies_in_waves_under_writes(mut rig: Rig, key: KeyMaker, mode: &str) {
     };
     let log = while_writing(write, rig.sync(&[SHORT_WAVES, mode])).await;
     assert!(log.contains(" of about ") && log.contains("changed keys"), "the copy took no turns: {log}");
+    assert!(log.matches(" of about ").count() < 20, "the copy chased the inserts: {log}");
     rig.sync(&[mode]).await;
     assert!(rig.checkpoint("c").await.exact);
     rig.assert_equal("c", &["pypaimon", "java-stream"]).await;

@@ -21,7 +21,7 @@ async fn after_a_purge_no_file_holds_a_deleted_documents_values() {
     let rig = table_with_a_deleted_secret().await;
     let data = format!("{}/bucket-0", rig.folder("c"));
     let written = format!("{data}/{}", rig.list("c", "bucket-0")[0]);
-    for crash_left in ["data-docweir-uncommitted.parquet", "data-docweir-half.parquet#1"] {
+    for crash_left in ["data-docweir-whole.parquet", "data-docweir-half.parquet#1", "../metadata/2-docweir-half#1"] {
         std::fs::copy(&written, format!("{data}/{crash_left}")).unwrap();
     }
     rig.table("c").await.tag("replaced").await.unwrap();

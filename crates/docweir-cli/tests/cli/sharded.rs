@@ -27,7 +27,7 @@ async fn a_sharded_collection_converges_and_twins_stop_only_their_table() {
     rig.admin(doc! {"moveChunk": rig.full("c"), "find": {"zone": 50}, "to": "shard1"}).await;
     let donor = cluster.nodes[1].client().await.database(rig.db.name()).collection::<bson::Document>("c");
     assert_eq!(donor.estimated_document_count().await.unwrap(), 100);
-    rig.delete("c", 60).await;
+    rig.collection("c").delete_one(doc! {"_id": 60, "zone": 60}).await.unwrap();
     rig.try_sync(&["--changes=oplog"]).await.fails_with(&["no single oplog"]);
     rig.sync(&[]).await;
     rig.assert_equal("c", &["pypaimon"]).await;
@@ -50,7 +50,7 @@ async fn a_sharded_collection_converges_and_twins_stop_only_their_table() {
     rig.admin(doc! {"moveChunk": rig.full("c"), "find": {"zone": 100}, "to": "shard0"}).await;
     rig.insert("twins", [doc! {"_id": 1, "zone": 101}]).await;
     sync.await_log("twins: stopped: two shards hold a document with the _id 1").await;
-    rig.delete("c", 5).await;
+    collection.delete_one(doc! {"_id": 5, "zone": 155}).await.unwrap();
     rig.await_equal("c").await;
     sync.stop().await.fails_with(&["1 of 2 tables", "twins"]);
     rig.assert_equal("c", &["pypaimon"]).await;

@@ -13,7 +13,7 @@ use futures::future::try_join_all;
 use serde::de::DeserializeOwned;
 use uuid::Uuid;
 
-use crate::format::avro;
+use crate::format::{OURS, avro};
 use crate::table::Hidden;
 use crate::upkeep::smallest_tier;
 use crate::{Error, Result, Store, View};
@@ -50,7 +50,7 @@ fn metadata_path(version: i64) -> String {
 }
 
 fn new_path(version: i64, suffix: &str) -> String {
-    format!("metadata/{version}-{}-{suffix}", Uuid::new_v4())
+    format!("metadata/{version}-{OURS}{}-{suffix}", Uuid::new_v4())
 }
 
 /// A file's path under the table's folder, wherever that folder stood when `url` was written.

@@ -195,11 +195,12 @@ impl Store {
         Ok(folders.iter().filter_map(|path| path.filename().map(str::to_owned)).collect())
     }
 
-    /// Half-written files that a crash left on disk. The library stages them as `<name>#<n>` and lists none.
+    /// Half-written files that a crash left on disk. The library stages its own as `<name>#<n>` and lists none.
     pub(crate) fn list_staged(&self, folder: &str) -> Vec<(PathBuf, Listed)> {
         let entries = self.on_disk.iter().flat_map(|root| std::fs::read_dir(root.join(folder))).flatten().flatten();
         let staged = entries.filter_map(|entry| {
-            let name = entry.file_name().into_string().ok().filter(|name| name.contains('#'))?;
+            let name =
+                entry.file_name().into_string().ok().filter(|name| name.contains('#') || name.ends_with(".tmp"))?;
             let modified = jiff::Timestamp::try_from(entry.metadata().ok()?.modified().ok()?).ok()?;
             Some((entry.path(), Listed { name, modified_ms: modified.as_millisecond() }))
         });

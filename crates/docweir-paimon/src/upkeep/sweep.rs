@@ -26,12 +26,16 @@ impl Table {
         let may_go = |file: &Listed| {
             started_ms - file.modified_ms >= DAY_MS || (urgency == Urgency::Now && file.name.contains(OURS))
         };
-        let (mut orphans, mut staged) = (Vec::new(), Vec::new());
+        let mut orphans = Vec::new();
         for folder in SWEPT_FOLDERS {
             let listed = self.store().list(folder).await?;
             orphans.extend(listed.iter().filter(|file| may_go(file)).map(|file| format!("{folder}/{}", file.name)));
-            staged.extend(self.store().list_staged(folder).into_iter().filter(|(_, file)| may_go(file)));
         }
+        let staged = SWEPT_FOLDERS
+            .into_iter()
+            .chain(["metadata", "snapshot"])
+            .flat_map(|folder| self.store().list_staged(folder));
+        let staged: Vec<_> = staged.filter(|(_, file)| may_go(file)).collect();
         let (mut needed, mut seen) = (Reach::default(), 0);
         self.add_needed(&mut needed, &mut seen).await?;
         if !staged.is_empty() || orphans.iter().any(|path| !needed.0.contains(path)) {

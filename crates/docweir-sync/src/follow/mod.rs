@@ -72,11 +72,15 @@ impl Job {
                     .into(),
             ));
         }
-        let (found, ()) = futures::try_join!(self.discover(), async { Ok(self.warehouse.store().probe().await?) })?;
-        let names: Vec<_> = found.into_keys().collect();
-        if self.settings.standby && !owner::await_vacancy(self).await {
-            return Ok(());
+        let (mut found, ()) = futures::try_join!(self.discover(), async { Ok(self.warehouse.store().probe().await?) })?;
+        if self.settings.standby {
+            if !owner::await_vacancy(self).await {
+                return Ok(());
+            }
+            found = self.discover().await?;
         }
+        let names: Vec<_> = found.into_keys().collect();
+
         let has_goal = self.settings.once && self.source.topology() != Topology::Standalone;
         let goal = if has_goal { Some(self.source.latest(&names).await?) } else { None };
         let owner = Owner::start(self).await?;
@@ -106,6 +110,9 @@ impl Loop {
         let (job, mut retry) = (self.job.clone(), Retry::default());
         loop {
             let (started, stopping) = (Instant::now(), job.stop.is_cancelled());
+            if stopping {
+                self.slots.values_mut().for_each(|slot| slot.retry.hurry());
+            }
             let is_behind = match self.round().await {
                 Ok(is_behind) => {
                     retry = Retry::default();

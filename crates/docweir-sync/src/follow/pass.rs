@@ -82,7 +82,7 @@ impl Follower {
                 let (moved, mut failure) = transfer.wave(&mut pass, end).await?;
                 if failure.is_none() && moved.documents > 0 && !self.job.stop.is_cancelled() {
                     let name = &self.checkpoint.source.name;
-                    failure = split_long_ranges(&self.job, name, &mut pass.ranges, moved.documents / lanes).await.err();
+                    failure = split_long_ranges(&self.job, name, &mut pass, moved.documents / lanes).await.err();
                 }
                 (moved, failure, pass.ranges.is_empty() && !pass.reconciles)
             };

@@ -44,6 +44,13 @@ impl Retry {
         self.0 = Some(Failing { error, since, count, due_at: now + wait, given_up });
     }
 
+    /// Cuts the wait short, unless a person is needed.
+    pub fn hurry(&mut self) {
+        if let Some(failing) = self.0.as_mut().filter(|failing| !failing.given_up) {
+            failing.due_at = Instant::now();
+        }
+    }
+
     pub fn due_at(&self) -> Option<Instant> {
         self.0.as_ref().map(|failing| failing.due_at)
     }

@@ -170,6 +170,8 @@ pub struct Documents {
     pub array: Bytes,
     /// The time that they were read at, if the server could not read at the one asked for.
     pub read_later: Option<LogTime>,
+    /// Whether the read ends with them.
+    pub is_last: bool,
 }
 
 impl Documents {

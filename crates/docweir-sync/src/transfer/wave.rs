@@ -41,14 +41,19 @@ pub fn plan_pass(survey: &Survey, lanes: usize, reconciles: bool) -> Pass {
     }
 }
 
+fn batch_documents(pass: &Pass) -> u64 {
+    (CHUNK_BYTES / pass.document_bytes.max(1)).clamp(2, BATCH_DOCUMENTS_MAX)
+}
+
 /// Gives idle lanes a share of the ranges that are left, each about `documents` long.
-pub async fn split_long_ranges(job: &Job, name: &Namespace, ranges: &mut Vec<IdRange>, documents: u64) -> Result<()> {
+pub async fn split_long_ranges(job: &Job, name: &Namespace, pass: &mut Pass, documents: u64) -> Result<()> {
+    let (documents, ranges) = (documents.max(batch_documents(pass)), &mut pass.ranges);
     let mut index = 0;
     while ranges.len() < job.budget.lane_count
         && let Some(range) = ranges.get(index)
     {
         if let IdRange::Span { from, from_is_read, to } = range.clone()
-            && let Some(middle) = job.source.id_within(name, range, documents.max(1)).await?
+            && let Some(middle) = job.source.id_within(name, range, documents).await?
         {
             ranges[index] = IdRange::Span { from, from_is_read, to: middle.clone() };
             ranges.insert(index + 1, IdRange::Span { from: middle, from_is_read: false, to });
@@ -88,7 +93,7 @@ struct Leg {
 impl Transfer {
     /// Reads some of a pass's ranges and leaves the rest in it. Also returns what cut a range short, if anything.
     pub async fn wave(&self, pass: &mut Pass, end: &Arc<WaveEnd>) -> Result<(Moved, Option<Error>)> {
-        let batch = (CHUNK_BYTES / pass.document_bytes.max(1)).clamp(2, BATCH_DOCUMENTS_MAX) as u32;
+        let batch = batch_documents(pass) as u32;
         let start = |range: IdRange| AbortOnDropHandle::new(tokio::spawn(self.clone().leg(range, batch, end.clone())));
         let legs: Vec<_> = std::mem::take(&mut pass.ranges).into_iter().map(start).collect();
         let (mut moved, mut failure) = (Moved::default(), None);
@@ -119,6 +124,8 @@ impl Transfer {
                 batches.as_mut().expect("it was just opened").try_next().await
             };
             match next.await {
+                // Left to the next wave, the end of a range would keep moving away under inserts.
+                Ok(Some(documents)) if documents.is_last => break lane.take(documents).await.map(|()| Ok(true))?,
                 Ok(Some(documents)) => lane.take(documents).await?,
                 other => break other.map(|_| true),
             }

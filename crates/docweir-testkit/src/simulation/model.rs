@@ -201,7 +201,7 @@ fn in_range(contents: &Contents, range: &IdRange) -> Vec<Document> {
 
 fn batch(documents: &[Document], read_later: Option<LogTime>) -> Documents {
     let array: Document = documents.iter().zip(0..).map(|(document, n)| (format!("{n}"), document.into())).collect();
-    Documents { array: array.to_vec().unwrap().into(), read_later }
+    Documents { array: array.to_vec().unwrap().into(), read_later, is_last: false }
 }
 
 #[async_trait]
@@ -325,6 +325,7 @@ impl Source for Model {
         if batches.is_empty() {
             batches.push(batch(&[], later));
         }
+        batches.last_mut().unwrap().is_last = true;
         let model = self.clone();
         let arrive = move |batch| {
             let model = model.clone();

@@ -105,7 +105,7 @@ pub async fn read(
     let batches = stream::try_unfold(cursor, move |mut cursor| async move {
         let Some(reply) = cursor.next().await? else { return Ok(None) };
         let read_later = is_later.then(|| read_time(&reply)).transpose()?;
-        Ok(Some((Documents { array: reply.array(), read_later }, cursor)))
+        Ok(Some((Documents { array: reply.array(), read_later, is_last: reply.is_last() }, cursor)))
     });
     Ok(batches.boxed())
 }
@@ -149,7 +149,7 @@ pub async fn survey(server: &Server, name: &Namespace) -> Result<Survey> {
     while let Some(reply) = cursor.next().await? {
         survey.ids.extend(reply.documents().filter_map(|document| Some(document.get("_id")?.encoded())));
         if survey.sample.is_empty() {
-            survey.sample.push(Documents { array: reply.array(), read_later: None });
+            survey.sample.push(Documents { array: reply.array(), read_later: None, is_last: reply.is_last() });
         }
     }
     Ok(survey)

@@ -191,6 +191,10 @@ impl Reply {
         self.get("cursor")?.get(name)
     }
 
+    pub fn is_last(&self) -> bool {
+        self.in_cursor("id").is_some_and(|id| id.bytes == [0; 8])
+    }
+
     fn batch(&self) -> &[u8] {
         self.in_cursor("nextBatch").or(self.in_cursor("firstBatch")).map_or(&[], |batch| batch.bytes)
     }
