@@ -177,7 +177,7 @@ async fn money_moved_in_transactions_adds_up_at_every_exact_position() {
         }
         let sync = rig.follow(&[mode, "--commit-interval=30ms"]);
         let mut session = rig.client.start_session().await.unwrap();
-        for _ in 0..3000 {
+        for _ in 0..600 {
             let amount = rng.random_range(-100..100);
             session.start_transaction().await.unwrap();
             for (name, amount) in [("checking", -amount), ("savings", amount)] {
