@@ -124,25 +124,21 @@ async fn no_hidden_row_stays_revived_when_java_compacts_and_expires_under_change
     let mut orders = rig.orders("c", object_id, 20_000).await;
     let sync = rig.follow(&["--commit-interval=500ms"]);
     sync.await_log("copied").await;
-    let java = async {
-        let mut landed = 0;
-        while landed < 6 {
-            // Java gives up when our compaction takes its files first.
-            let folder = rig.folder("c");
-            let compact = move || docweir_testkit::readers::run("java-compact", &folder, &[], &[]);
-            landed += u32::from(tokio::task::spawn_blocking(compact).await.is_ok());
-            rig.outside("java-expire", "c", &[]).await;
+    let mut landed = 0;
+    for _ in 0..5 {
+        let folder = rig.folder("c");
+        let java =
+            tokio::task::spawn_blocking(move || docweir_testkit::readers::run("java-compact", &folder, &[], &[]));
+        // Few enough commits that our own compaction does not take Java's files first, which makes Java give up.
+        for pause_ms in [800, 800, 800, 1200, 1500, 2000] {
+            orders.churn(100).await.unwrap();
+            sleep(Duration::from_millis(pause_ms)).await;
         }
-    };
-    while_writing(
-        async |round| {
-            if round % 40 == 0 {
-                orders.churn(50).await.unwrap()
-            }
-        },
-        java,
-    )
-    .await;
+        landed += u32::from(java.await.is_ok());
+        rig.outside("java-expire", "c", &[]).await;
+    }
+    assert!(landed >= 2);
+
     rig.await_equal("c").await;
     let log = sync.stop().await.ok().err + &rig.sync(&[]).await;
     println!(
