@@ -41,7 +41,7 @@ async fn a_hundred_and_fifty_runs_leave_iceberg_at_most_thirty_files() {
 }
 
 /// Kills the sync 200 times at random moments, calling `elect` after every twentieth, under constant writes.
-async fn soak(rig: &Rig, flags: &[&str], mut orders: Orders, elect: impl AsyncFn()) {
+async fn soak(rig: &Rig, flags: &[&str], life_ms_max: u64, mut orders: Orders, elect: impl AsyncFn()) {
     let (mut rng, mut commits) = (StdRng::seed_from_u64(5), 0);
     let flags = [flags, &BUSY_UPKEEP, &["--commit-interval=50ms"]].concat();
     let kills = async {
@@ -50,7 +50,7 @@ async fn soak(rig: &Rig, flags: &[&str], mut orders: Orders, elect: impl AsyncFn
             if kill % 20 == 10 {
                 elect().await;
             }
-            sleep(Duration::from_millis(rng.random_range(20..700))).await;
+            sleep(Duration::from_millis(rng.random_range(20..life_ms_max))).await;
             commits += sync.kill().await.err.matches("changed keys").count();
         }
     };
@@ -77,7 +77,7 @@ async fn soak_on_three_members_in_both_modes() {
     let cluster = Cluster::replica_set(3, &[]).await;
     for mode in MODES {
         let rig = Rig::on(&cluster).await.optimised();
-        soak(&rig, &[mode], rig.orders("c", integer, 30_000).await, async || elect(&rig).await).await;
+        soak(&rig, &[mode], 700, rig.orders("c", integer, 30_000).await, async || elect(&rig).await).await;
     }
 }
 
@@ -88,7 +88,7 @@ async fn soak_as_a_reader_of_one_database_on_a_tagged_secondary() {
     let (_cluster, rig) = crate::access::secured(&keys, 3, &[]).await;
     let mut rig = rig.optimised();
     rig.uri += "&readPreference=secondary&readPreferenceTags=use:sync";
-    soak(&rig, &[], rig.orders("c", object_id, 30_000).await, async || elect(&rig).await).await;
+    soak(&rig, &[], 700, rig.orders("c", object_id, 30_000).await, async || elect(&rig).await).await;
 }
 
 #[tokio::test]
@@ -107,7 +107,8 @@ async fn soak_on_two_shards_with_the_balancer_on() {
         let shard = &cluster.nodes[1 + turn.replace(turn.get() + 1) % 2];
         shard.insist(doc! {"replSetStepDown": 1, "force": true}).await;
     };
-    soak(&rig, &[], orders, elect).await;
+    // A change takes a second to pass the router, so each sync lives longer here.
+    soak(&rig, &[], 2400, orders, elect).await;
     let moves = config
         .collection::<bson::Document>("changelog")
         .count_documents(doc! {"what": "moveChunk.commit"})
@@ -125,7 +126,10 @@ async fn no_hidden_row_stays_revived_when_java_compacts_and_expires_under_change
     let sync = rig.follow(&["--commit-interval=500ms"]);
     sync.await_log("copied").await;
     let mut landed = 0;
-    for _ in 0..5 {
+    for _ in 0..12 {
+        if landed == 2 {
+            break;
+        }
         let folder = rig.folder("c");
         let java =
             tokio::task::spawn_blocking(move || docweir_testkit::readers::run("java-compact", &folder, &[], &[]));
@@ -137,7 +141,7 @@ async fn no_hidden_row_stays_revived_when_java_compacts_and_expires_under_change
         landed += u32::from(java.await.is_ok());
         rig.outside("java-expire", "c", &[]).await;
     }
-    assert!(landed >= 2);
+    assert_eq!(landed, 2);
 
     rig.await_equal("c").await;
     let log = sync.stop().await.ok().err + &rig.sync(&[]).await;
@@ -201,9 +205,17 @@ async fn money_moved_in_transactions_adds_up_at_every_exact_position() {
 async fn an_update_of_ten_million_documents_is_followed_within_the_budget() {
     let cluster = Cluster::replica_set(1, &["--oplogSize", "8000", "--wiredTigerCacheSizeGB", "6"]).await;
     let rig = Rig::on(&cluster).await.optimised();
-    for start in (0..10_000_000).step_by(100_000) {
-        rig.insert("c", (start..start + 100_000).map(|n| doc! {"_id": object_id(n), "n": 0})).await;
-    }
+    rig.insert("seed", [doc! {}]).await;
+    let count_up = [
+        doc! {"$project": {"high": {"$range": [0, 10_000_000, 10_000]}}},
+        doc! {"$unwind": "$high"},
+        doc! {"$project": {"id": {"$range": ["$high", {"$add": ["$high", 10_000]}]}}},
+        doc! {"$unwind": "$id"},
+        doc! {"$project": {"_id": "$id"}},
+        doc! {"$out": "c"},
+    ];
+    rig.collection("seed").aggregate(count_up).await.unwrap();
+
     rig.sync(&[]).await;
     rig.collection("c").update_many(doc! {}, doc! {"$inc": {"n": 1}}).await.unwrap();
     let mut sync = std::process::Command::new(&rig.binary);

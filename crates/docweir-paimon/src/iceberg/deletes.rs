@@ -29,7 +29,7 @@ pub async fn write(view: &View, mut old: Vec<Entry>, newly_hidden: Option<&Hidde
     let listed: u64 = old.iter().map(|entry| entry.data_file.record_count as u64).sum();
     let hidden: u64 = view.state.files.iter().map(LiveFile::hidden_rows).sum();
     // Positions in files that were compacted away only slow readers down.
-    let newly_hidden = newly_hidden.filter(|_| listed <= hidden + hidden / 2);
+    let newly_hidden = newly_hidden.filter(|_| listed <= hidden + hidden / 8);
     let mut merged = Hidden::default();
     if newly_hidden.is_none() {
         old.clear();

@@ -8,9 +8,12 @@ use crate::{LiveFile, View};
 
 /// Above this many sorted runs, the smallest are merged. A small file counts as a run of its own.
 const RUNS_MAX: usize = 10;
-/// Above this share of hidden rows in the table, its worst files are rewritten.
+/// A hidden row costs DuckDB as much as twenty visible ones, so a table may keep this share of them...
+const HIDDEN_PERCENT: u64 = 4;
+/// ...or this many, which cost a query under a tenth of a second...
+const HIDDEN_ROWS_SPARE: u64 = 300_000;
+/// ...but never above this share, unless they are too few to be worth a commit.
 const HIDDEN_PERCENT_MAX: u64 = 25;
-/// Fewer hidden rows than this slow no query, and are not worth a commit.
 const HIDDEN_ROWS_MIN: u64 = 1000;
 /// One rewrite reads this many target sizes, so that a restart loses little.
 const STEP_FILES: u64 = 4;
@@ -32,14 +35,20 @@ pub fn due(view: &View, idle: &[LiveFile], now_ms: i64) -> Option<Vec<LiveFile>>
     if let Some(first) = idle.iter().find(|file| must_go(file)) {
         return Some(with_neighbours(first, idle, must_go, target));
     }
-    let too_hidden = |hidden: u64, rows: u64| hidden * 100 > rows * HIDDEN_PERCENT_MAX;
-    let hidden = idle.iter().map(LiveFile::hidden_rows).sum();
-    if hidden < HIDDEN_ROWS_MIN || !too_hidden(hidden, idle.iter().map(LiveFile::rows).sum()) {
+    let (hidden, rows) = (idle.iter().map(LiveFile::hidden_rows).sum::<u64>(), idle.iter().map(LiveFile::rows).sum());
+    if hidden <= hidden_allowed(rows) {
         return None;
     }
-    let wasteful = |file: &LiveFile| too_hidden(file.hidden_rows(), file.rows());
+    let wasteful = |file: &LiveFile| {
+        u128::from(file.hidden_rows()) * u128::from(rows) >= u128::from(hidden) * u128::from(file.rows())
+    };
+
     let worst = idle.iter().filter(|file| wasteful(file)).max_by_key(|file| file.hidden_rows())?;
     Some(vec![worst.clone()])
+}
+
+fn hidden_allowed(rows: u64) -> u64 {
+    (rows * HIDDEN_PERCENT / 100).max(HIDDEN_ROWS_SPARE).min(rows * HIDDEN_PERCENT_MAX / 100).max(HIDDEN_ROWS_MIN)
 }
 
 /// The next step toward one sorted run without hidden rows. Files that earlier steps made are `settled`.
@@ -134,6 +143,11 @@ fn with_neighbours(
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_larger_table_keeps_a_smaller_share_of_hidden_rows() {
+        assert_eq!([100, 1_000_000, 10_000_000].map(hidden_allowed), [1000, 250_000, 400_000]);
+    }
 
     #[test]
     fn a_tier_stops_short_of_a_much_larger_run() {

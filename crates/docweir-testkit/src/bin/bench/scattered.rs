@@ -28,8 +28,8 @@ pub async fn run(rows: u64) {
         let (mut orders, mut keys) = (Orders::create(scratch.path()).await, (0..rows).map(key).collect::<Vec<_>>());
         keys.sort_unstable();
         orders.put(&keys.iter().map(String::as_str).collect::<Vec<_>>()).await;
-        // Each step updates a twelfth of the rows, so the last ones run at the threshold of compaction.
-        for step in 0..=8 {
+        // Each step updates a twentieth of the rows, so the last ones run at the threshold of compaction.
+        for step in 0..=4 {
             let mut seconds = Vec::new();
             for _ in 0..9 {
                 let started = Instant::now();
@@ -48,8 +48,8 @@ pub async fn run(rows: u64) {
                 files.len(),
                 query_seconds(&orders)
             );
-            if step < 8 {
-                orders.update(&keys, rows as usize / 12).await;
+            if step < 4 {
+                orders.update(&keys, rows as usize / 20).await;
                 orders.keep_up().await;
             }
         }
