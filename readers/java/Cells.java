@@ -1,6 +1,7 @@
 import java.io.IOException;
 import java.math.BigDecimal;
 import java.util.HexFormat;
+import java.util.stream.IntStream;
 import org.apache.paimon.data.BinaryString;
 import org.apache.paimon.data.Decimal;
 import org.apache.paimon.data.InternalRow;
@@ -29,8 +30,12 @@ final class Cells {
     }
 
     static String row(InternalRow row, RowType type) {
+        return columns(row, type, IntStream.range(0, type.getFieldCount()).toArray());
+    }
+
+    static String columns(InternalRow row, RowType type, int[] columns) {
         ArrayNode cells = JSON.createArrayNode();
-        for (int i = 0; i < type.getFieldCount(); i++) {
+        for (int i : columns) {
             add(cells, InternalRowUtils.get(row, i, type.getTypeAt(i)));
         }
         return cells.toString();
@@ -41,11 +46,12 @@ final class Cells {
         JsonNode cell = JSON.readTree(text);
         return switch (type.getTypeRoot()) {
             case BOOLEAN -> JSON.treeToValue(cell, Boolean.class);
+            case INTEGER -> Integer.valueOf(cell.toString());
             case BIGINT -> Long.valueOf(cell.toString());
             case VARCHAR -> BinaryString.fromString(JSON.treeToValue(cell, String.class));
             case DOUBLE -> Double.valueOf(cell.required("double").textValue());
             case DECIMAL -> decimal(cell.required("decimal").textValue(), (DecimalType) type);
-            case TIMESTAMP_WITH_LOCAL_TIME_ZONE ->
+            case TIMESTAMP_WITH_LOCAL_TIME_ZONE, TIMESTAMP_WITHOUT_TIME_ZONE ->
                     Timestamp.fromMicros(cell.required("micros").longValue());
             case VARBINARY -> HexFormat.of().parseHex(cell.required("hex").textValue());
             default -> throw new IllegalArgumentException("no cell form for " + type);
@@ -63,6 +69,8 @@ final class Cells {
             cells.addNull();
         } else if (value instanceof Boolean flag) {
             cells.add(flag);
+        } else if (value instanceof Integer number) {
+            cells.add(number);
         } else if (value instanceof Long number) {
             cells.add(number);
         } else if (value instanceof BinaryString text) {

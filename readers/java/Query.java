@@ -9,6 +9,7 @@ final class Query {
     final List<Condition> conditions = new ArrayList<>();
     Long snapshot;
     boolean full;
+    boolean strict;
 
     static List<Query> parse(List<String> arguments) {
         List<Query> queries = new ArrayList<>(List.of(new Query()));
@@ -20,6 +21,7 @@ final class Query {
                         last.conditions.add(new Condition(rest.next(), rest.next(), rest.next()));
                 case "--snapshot" -> last.snapshot = Long.valueOf(rest.next());
                 case "--full" -> last.full = true;
+                case "--strict" -> last.strict = true;
                 case "--then" -> queries.add(new Query());
                 default -> throw new IllegalArgumentException("unknown option " + option);
             }

@@ -5,13 +5,12 @@ import java.nio.charset.StandardCharsets;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Map;
-import java.util.TreeMap;
-import org.apache.paimon.data.InternalRow;
 import org.apache.paimon.predicate.Predicate;
 import org.apache.paimon.predicate.PredicateBuilder;
 import org.apache.paimon.table.FileStoreTable;
 import org.apache.paimon.table.source.ReadBuilder;
 import org.apache.paimon.table.source.StreamTableScan;
+import org.apache.paimon.table.source.TableScan;
 import org.apache.paimon.types.RowType;
 
 /** Prints a table's rows, as a batch scan or a streaming scan yields them. */
@@ -20,6 +19,9 @@ final class Scans {
             new PrintStream(new BufferedOutputStream(System.out), false, StandardCharsets.UTF_8);
 
     static void batch(FileStoreTable table, Query query) throws IOException {
+        if (query.strict) {
+            throw new IllegalArgumentException("only java-stream takes --strict");
+        }
         if (query.snapshot != null) {
             table = table.copy(Map.of("scan.snapshot-id", query.snapshot.toString()));
         }
@@ -42,20 +44,22 @@ final class Scans {
         if (!query.conditions.isEmpty()) {
             throw new IllegalArgumentException("java-stream does not take --where");
         }
-        RowType type = table.rowType();
-        Map<String, String> rows = new TreeMap<>();
+        Replay replay = new Replay(table, query.strict);
         Long latest = table.snapshotManager().latestSnapshotId();
         if (latest != null) {
             ReadBuilder read = startingAt(table, query).newReadBuilder();
             StreamTableScan scan = read.newStreamScan();
             do {
+                TableScan.Plan plan = scan.plan();
+                // A plan ends at the snapshot before the one that the scan will look at next.
+                long snapshot = scan.checkpoint() - 1;
                 read.newRead()
-                        .createReader(scan.plan())
-                        .forEachRemaining(change -> apply(change, type, rows));
+                        .createReader(plan)
+                        .forEachRemaining(change -> replay.apply(change, snapshot));
             } while (scan.checkpoint() <= latest);
         }
-        OUT.println(Cells.header(type));
-        rows.values().forEach(OUT::println);
+        OUT.println(Cells.header(table.rowType()));
+        replay.rows().forEach(OUT::println);
         OUT.flush();
     }
 
@@ -69,15 +73,6 @@ final class Scans {
         // Time travel would drop the columns added since.
         return table.copyWithoutTimeTravel(
                 Map.of("scan.mode", mode, "scan.snapshot-id", Long.toString(first)));
-    }
-
-    private static void apply(InternalRow change, RowType type, Map<String, String> rows) {
-        String id = change.getString(type.getFieldIndex("_id")).toString();
-        if (change.getRowKind().isAdd()) {
-            rows.put(id, Cells.row(change, type));
-        } else {
-            rows.remove(id);
-        }
     }
 
     private static Predicate predicate(RowType type, Query.Condition condition) throws IOException {

@@ -1,15 +1,23 @@
 import java.time.Duration;
 import java.util.Map;
 import org.apache.paimon.data.BinaryString;
-import org.apache.paimon.data.GenericRow;
+import org.apache.paimon.data.InternalRow;
+import org.apache.paimon.data.serializer.InternalRowSerializer;
 import org.apache.paimon.disk.IOManager;
 import org.apache.paimon.manifest.BucketEntry;
 import org.apache.paimon.options.ExpireConfig;
+import org.apache.paimon.predicate.Predicate;
+import org.apache.paimon.predicate.PredicateBuilder;
 import org.apache.paimon.table.FileStoreTable;
 import org.apache.paimon.table.sink.BatchTableCommit;
 import org.apache.paimon.table.sink.BatchTableWrite;
 import org.apache.paimon.table.sink.BatchWriteBuilder;
+import org.apache.paimon.table.source.DataSplit;
+import org.apache.paimon.table.source.ReadBuilder;
+import org.apache.paimon.table.source.Split;
 import org.apache.paimon.types.RowKind;
+import org.apache.paimon.types.RowType;
+import org.apache.paimon.utils.CloseableIterator;
 
 /** Changes a table as another engine would. */
 final class Writes {
@@ -27,10 +35,25 @@ final class Writes {
                 });
     }
 
+    /** Looks the row up first, because its key tells neither its partition nor a dynamic bucket. */
     static void deleteRow(FileStoreTable table, String id) throws Exception {
-        GenericRow tombstone = new GenericRow(RowKind.DELETE, table.rowType().getFieldCount());
-        tombstone.setField(table.rowType().getFieldIndex("_id"), BinaryString.fromString(id));
-        commit(table, write -> write.write(tombstone));
+        RowType type = table.rowType();
+        Predicate hasId =
+                new PredicateBuilder(type)
+                        .equal(type.getFieldIndex("_id"), BinaryString.fromString(id));
+        ReadBuilder read = table.newReadBuilder().withFilter(hasId);
+        for (Split split : read.newScan().plan().splits()) {
+            try (CloseableIterator<InternalRow> rows =
+                    read.newRead().executeFilter().createReader(split).toCloseableIterator()) {
+                if (rows.hasNext()) {
+                    InternalRow tombstone = new InternalRowSerializer(type).copy(rows.next());
+                    tombstone.setRowKind(RowKind.DELETE);
+                    commit(table, write -> write.write(tombstone, ((DataSplit) split).bucket()));
+                    return;
+                }
+            }
+        }
+        throw new IllegalArgumentException("no row has the _id " + id);
     }
 
     static void expire(FileStoreTable table) {

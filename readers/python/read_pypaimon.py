@@ -4,12 +4,13 @@ from datetime import datetime, timedelta, timezone
 
 from pypaimon import CatalogFactory
 from pypaimon.common.identifier import Identifier
+from pypaimon.schema.data_types import PyarrowFieldParser
 from pypaimon.table.table import Table
 
 import queries
 import s3
 from arrow_rows import arrow_rows
-from cells import Instant, Value, print_block
+from cells import Instant, print_block
 
 PREDICATES = {
     "=": "equal",
@@ -34,10 +35,12 @@ def open_table(folder: str) -> Table:
     return CatalogFactory.create(options).get_table(Identifier(database.removesuffix(".db"), name))
 
 
-def literal(value: Value) -> object:
-    if isinstance(value, Instant):
-        return datetime(1970, 1, 1, tzinfo=timezone.utc) + timedelta(microseconds=value.micros)
-    return value
+def literal(table: Table, condition: queries.Condition) -> object:
+    if not isinstance(condition.value, Instant):
+        return condition.value
+    column = PyarrowFieldParser.from_paimon_type(table.field_dict[condition.column].type)
+    epoch = datetime(1970, 1, 1, tzinfo=timezone.utc if column.tz else None)
+    return epoch + timedelta(microseconds=condition.value.micros)
 
 
 def answer(table: Table, query: queries.Query) -> None:
@@ -47,7 +50,7 @@ def answer(table: Table, query: queries.Query) -> None:
     if query.conditions:
         builder = read.new_predicate_builder()
         predicates = [
-            getattr(builder, PREDICATES[condition.op])(condition.column, literal(condition.value))
+            getattr(builder, PREDICATES[condition.op])(condition.column, literal(table, condition))
             for condition in query.conditions
         ]
         read = read.with_filter(builder.and_predicates(predicates))
