@@ -63,6 +63,30 @@ need_spark() {
         _once "$SPARK_JARS" _install_jars "$sources/pom.xml"
 }
 
+# Sets JAVA_ACTION_CLASSPATH.
+need_java_action() {
+    local sources=$DOCWEIR_ROOT/readers/flink jars classes
+    jars=$(_folder_for flink-jars "$sources/pom.xml")
+    classes=$(_folder_for flink-classes "$sources/pom.xml" "$sources"/*.java)
+    _need_hive_client &&
+        _once "$jars" _install_jars "$sources/pom.xml" &&
+        _once "$classes" _compile_java "$jars" "$sources"/*.java || return
+    # Hadoop's jar holds an older json-smart, and Hive's holds older copies of much else.
+    # shellcheck disable=SC2034
+    JAVA_ACTION_CLASSPATH="$classes:$jars/json-smart-2.5.0.jar:$jars/*:$HIVE_CLIENT_JARS/*"
+}
+
+# Java's clients would follow these to a real cluster.
+ignore_hadoop_settings() {
+    unset HADOOP_HOME HADOOP_CONF_DIR HIVE_HOME HIVE_CONF_DIR METASTORE_HOME METASTORE_CONF_DIR
+}
+
+_need_hive_client() {
+    local pom=$DOCWEIR_ROOT/readers/hive-client/pom.xml
+    HIVE_CLIENT_JARS=$(_folder_for hive-client-jars "$pom")
+    need_java && _once "$HIVE_CLIENT_JARS" _install_jars "$pom"
+}
+
 _have() {
     command -v "$1" >/dev/null
 }
@@ -92,7 +116,7 @@ _once() {
     local folder=$1 name=${1##*/}
     if [[ -e $folder/.complete ]]; then return; fi
     if [[ -n ${DOCWEIR_TOOLS_FIND_ONLY:-} ]]; then
-        _fail "$name is not installed in $DOCWEIR_TOOLS; run scripts/test (scripts/test-long for Spark)"
+        _fail "$name is not installed in $DOCWEIR_TOOLS; run scripts/test (scripts/test-long for the long suite)"
         return
     fi
     mkdir -p "$DOCWEIR_TOOLS" && _lock "$folder.lock" || return
