@@ -50,7 +50,7 @@ need_java_reader() {
     JAVA_READER_CLASSPATH="$classes:$jars/*"
     need_java &&
         _once "$jars" _install_jars "$sources/pom.xml" &&
-        _once "$classes" _compile_java "$jars" "$sources"/*.java
+        _once "$classes" _compile_java 17 "$jars" "$sources"/*.java
 }
 
 # Sets SPARK_VENV and SPARK_JARS.
@@ -70,10 +70,27 @@ need_java_action() {
     classes=$(_folder_for flink-classes "$sources/pom.xml" "$sources"/*.java)
     _need_hive_client &&
         _once "$jars" _install_jars "$sources/pom.xml" &&
-        _once "$classes" _compile_java "$jars" "$sources"/*.java || return
+        _once "$classes" _compile_java 17 "$jars" "$sources"/*.java || return
     # Hadoop's jar holds an older json-smart, and Hive's holds older copies of much else.
     # shellcheck disable=SC2034
     JAVA_ACTION_CLASSPATH="$classes:$jars/json-smart-2.5.0.jar:$jars/*:$HIVE_CLIENT_JARS/*"
+}
+
+# Sets HIVE_JAVA and HIVE_CLASSPATH, which run Hive itself, and HIVE_READER_CLASSPATH.
+need_hive() {
+    local sources=$DOCWEIR_ROOT/readers/hive-server jdk=$DOCWEIR_TOOLS/openjdk-8 jars classes
+    jars=$(_folder_for hive-jars "$sources/pom.xml")
+    classes=$(_folder_for hive-classes "$sources/pom.xml" "$sources"/*.java)
+    # Hive 3 runs only on Java 8, which stays off PATH.
+    need_java_reader && _need_hive_client &&
+        _once "$jdk" _install_programs openjdk=8 java &&
+        _once "$jars" _install_jars "$sources/pom.xml" &&
+        _once "$classes" _compile_java 8 "$jars" "$sources"/*.java || return
+    # hive-exec holds the versions of its libraries that Hive needs, so it goes before the others.
+    # shellcheck disable=SC2034
+    HIVE_JAVA=$jdk/bin/java \
+        HIVE_CLASSPATH="$sources:$classes:$jars/hive-exec-3.1.3.jar:$jars/*" \
+        HIVE_READER_CLASSPATH="$JAVA_READER_CLASSPATH:$HIVE_CLIENT_JARS/*"
 }
 
 # Java's clients would follow these to a real cluster.
@@ -193,6 +210,7 @@ _install_jars() {
         -DoutputDirectory="$1" -DmarkersDirectory="$1"
 }
 
+# _compile_java FOLDER RELEASE JARS SOURCE...
 _compile_java() {
-    javac --release 17 -encoding UTF-8 -proc:none -cp "$2/*" -d "$1" "${@:3}"
+    javac --release "$2" -encoding UTF-8 -proc:none -cp "$3/*" -d "$1" "${@:4}"
 }

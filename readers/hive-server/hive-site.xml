@@ -1,0 +1,57 @@
+<!-- readers/hive sets the system property "scratch". -->
+<configuration>
+  <property>
+    <name>hive.metastore.warehouse.dir</name>
+    <value>file://${scratch}/warehouse</value>
+  </property>
+  <property>
+    <name>javax.jdo.option.ConnectionURL</name>
+    <value>jdbc:derby:${scratch}/metastore;create=true</value>
+  </property>
+  <property>
+    <name>datanucleus.schema.autoCreateAll</name>
+    <value>true</value>
+  </property>
+  <property>
+    <name>hive.metastore.schema.verification</name>
+    <value>false</value>
+  </property>
+  <property>
+    <name>hive.metastore.event.db.notification.api.auth</name>
+    <value>false</value>
+  </property>
+
+  <property>
+    <name>hive.server2.thrift.bind.host</name>
+    <value>127.0.0.1</value>
+  </property>
+  <property>
+    <name>hive.server2.thrift.port</name>
+    <value>10000</value>
+  </property>
+  <property>
+    <name>hive.server2.webui.port</name>
+    <value>0</value>
+  </property>
+  <property>
+    <name>hive.server2.enable.doAs</name>
+    <value>false</value>
+  </property>
+  <property>
+    <name>hive.exec.scratchdir</name>
+    <value>${scratch}/tmp/queries</value>
+  </property>
+  <property>
+    <name>hadoop.tmp.dir</name>
+    <value>${scratch}/tmp/hadoop</value>
+  </property>
+  <property>
+    <name>mapreduce.jobtracker.staging.root.dir</name>
+    <value>${scratch}/tmp/staging</value>
+  </property>
+  <!-- A map join would start the hadoop command. -->
+  <property>
+    <name>hive.auto.convert.join</name>
+    <value>false</value>
+  </property>
+</configuration>
