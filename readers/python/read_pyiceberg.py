@@ -4,7 +4,7 @@ from decimal import Context, Decimal, Inexact, InvalidOperation
 from typing import Any
 
 from pyiceberg import expressions
-from pyiceberg.table import StaticTable
+from pyiceberg.table import StaticTable, Table
 from pyiceberg.types import DecimalType, IcebergType
 
 import queries
@@ -21,16 +21,19 @@ PREDICATES: dict[str, Any] = {
 }
 
 
-def open_table(folder: str) -> StaticTable:
-    properties = {}
-    if store := s3.settings_for(folder):
-        properties = {
+def store_properties(location: str) -> dict[str, str]:
+    if store := s3.settings_for(location):
+        return {
             "s3.endpoint": store.endpoint,
             "s3.access-key-id": store.key_id,
             "s3.secret-access-key": store.secret,
             "s3.region": store.region,
         }
-    return StaticTable.from_metadata(folder, properties)
+    return {}
+
+
+def open_table(folder: str) -> StaticTable:
+    return StaticTable.from_metadata(folder, store_properties(folder))
 
 
 def literal(value: Value, column: IcebergType) -> object:
@@ -41,16 +44,20 @@ def literal(value: Value, column: IcebergType) -> object:
     return value.micros if isinstance(value, Instant) else value
 
 
+def answer(table: Table, query: queries.Query) -> None:
+    scan = table.scan()
+    for condition in query.conditions:
+        value = literal(condition.value, table.schema().find_type(condition.column))
+        scan = scan.filter(PREDICATES[condition.op](condition.column, value))
+    columns = ((field.name, field.doc) for field in scan.projection().fields)
+    print_block(columns, arrow_rows(scan.to_arrow()))
+
+
 def main() -> None:
     folder, asked = queries.from_arguments()
     table = open_table(folder)
     for query in asked:
-        scan = table.scan()
-        for condition in query.conditions:
-            value = literal(condition.value, table.schema().find_type(condition.column))
-            scan = scan.filter(PREDICATES[condition.op](condition.column, value))
-        columns = ((field.name, field.doc) for field in scan.projection().fields)
-        print_block(columns, arrow_rows(scan.to_arrow()))
+        answer(table, query)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""S3 settings. All are required, so that no client falls back on AWS or looks for credentials."""
+"""AWS settings. All are required, so that no client falls back on AWS or seeks credentials."""
 
 import os
 import sys
@@ -6,17 +6,19 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
-class S3:
+class Settings:
     endpoint: str
     key_id: str
     secret: str
     region: str
 
 
-def settings_for(folder: str) -> S3 | None:
-    if not folder.startswith("s3://"):
-        return None
-    names = ("AWS_ENDPOINT_URL", "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_REGION")
+def settings_for(folder: str) -> Settings | None:
+    return settings("AWS_ENDPOINT_URL", folder) if folder.startswith("s3://") else None
+
+
+def settings(endpoint_variable: str, subject: str) -> Settings:
+    names = (endpoint_variable, "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_REGION")
     if missing := [name for name in names if not os.environ.get(name)]:
-        sys.exit(f"error: reading {folder} needs {', '.join(missing)}")
-    return S3(*(os.environ[name] for name in names))
+        sys.exit(f"error: reading {subject} needs {', '.join(missing)}")
+    return Settings(*(os.environ[name] for name in names))
