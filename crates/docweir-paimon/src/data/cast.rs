@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 
-use arrow_array::ArrayRef;
 use arrow_array::cast::AsArray;
-use arrow_array::types::{Decimal128Type, Float64Type, Int64Type, TimestampMicrosecondType};
+use arrow_array::types::{
+    Decimal128Type, Float64Type, Int32Type, Int64Type, TimestampMicrosecondType, TimestampMillisecondType,
+};
+use arrow_array::{ArrayRef, StringArray};
 use arrow_schema::{DataType, TimeUnit};
 
 use crate::{Column, ColumnType, Error, Result};
@@ -21,6 +23,15 @@ pub fn widen(stored: &ArrayRef, column: &Column) -> Result<ArrayRef> {
         (DataType::Timestamp(TimeUnit::Microsecond, _), ColumnType::Timestamp) => {
             Arc::new(stored.as_primitive::<TimestampMicrosecondType>().clone().with_data_type(wanted))
         }
+        (DataType::Timestamp(TimeUnit::Millisecond, _), ColumnType::LocalMillis) => {
+            Arc::new(stored.as_primitive::<TimestampMillisecondType>().clone().with_data_type(wanted))
+        }
+        (DataType::Int32, _) => {
+            let longs = stored.as_primitive::<Int32Type>().unary::<_, Int64Type>(i64::from);
+            return widen(&(Arc::new(longs) as ArrayRef), column);
+        }
+        (DataType::Int64, ColumnType::String) => texts(stored.as_primitive::<Int64Type>()),
+        (DataType::Boolean, ColumnType::String) => texts(stored.as_boolean()),
         (DataType::Int64, ColumnType::Double) => {
             Arc::new(stored.as_primitive::<Int64Type>().unary::<_, Float64Type>(|value| value as f64))
         }
@@ -37,4 +48,8 @@ pub fn widen(stored: &ArrayRef, column: &Column) -> Result<ArrayRef> {
         }
         _ => return Err(impossible()),
     })
+}
+
+fn texts(cells: impl IntoIterator<Item = Option<impl ToString>>) -> ArrayRef {
+    Arc::new(cells.into_iter().map(|cell| Some(cell?.to_string())).collect::<StringArray>())
 }

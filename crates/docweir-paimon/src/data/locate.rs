@@ -43,7 +43,7 @@ pub(crate) async fn locate(file: &FileReader, keys: &StringArray) -> Result<Vec<
 }
 
 /// Gallops from `start`, so that a near key costs a few comparisons and a far one a binary search.
-fn first_at_least(keys: &StringArray, start: usize, bound: &[u8]) -> usize {
+pub(crate) fn first_at_least(keys: &StringArray, start: usize, bound: &[u8]) -> usize {
     let below = |index: usize| keys.value(index).as_bytes() < bound;
     let (mut low, mut step) = (start, 1);
     while low + step <= keys.len() && below(low + step - 1) {

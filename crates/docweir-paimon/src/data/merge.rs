@@ -1,10 +1,8 @@
-//! Merges the visible rows of several files into one stream in key order.
+//! Merges files of one bucket into one stream in key order, with the newest unhidden row of each key.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 
-use arrow_array::cast::AsArray;
-use arrow_array::{Array, ArrayRef};
-use arrow_select::interleave::interleave;
+use arrow_array::Array;
 use futures::TryStreamExt;
 use futures::stream::BoxStream;
 
@@ -14,9 +12,10 @@ use crate::{LiveFile, Result, View};
 pub(crate) struct Merge {
     view: View,
     cursors: Vec<Cursor>,
+    keeps_tombstones: bool,
 }
 
-/// Walks the files of one level, which do not overlap, one after the other.
+/// Walks files that do not overlap, one after the other.
 struct Cursor {
     files: VecDeque<LiveFile>,
     batches: Option<BoxStream<'static, Result<Stored>>>,
@@ -50,17 +49,24 @@ impl Cursor {
     }
 }
 
-impl Merge {
-    pub fn new(view: View, files: &[LiveFile]) -> Self {
-        let mut levels: BTreeMap<i32, Vec<_>> = BTreeMap::new();
-        for file in files {
-            levels.entry(file.data.meta.level).or_default().push(file.clone());
+/// Packs files into as few sequences as can be, in each of which no two overlap.
+pub(crate) fn chains(files: &[LiveFile]) -> Vec<Vec<LiveFile>> {
+    let mut files: Vec<_> = files.iter().collect();
+    files.sort_by_key(|file| &file.data.min_key);
+    let mut chains = Vec::<Vec<LiveFile>>::new();
+    for file in files {
+        match chains.iter_mut().find(|chain| chain.last().is_some_and(|last| last.data.max_key < file.data.min_key)) {
+            Some(chain) => chain.push(file.clone()),
+            None => chains.push(vec![file.clone()]),
         }
-        let cursors = levels.into_values().map(|mut files| {
-            files.sort_by(|a, b| a.data.min_key.cmp(&b.data.min_key));
-            Cursor { files: files.into(), batches: None, batch: None, row: 0 }
-        });
-        Self { view, cursors: cursors.collect() }
+    }
+    chains
+}
+
+impl Merge {
+    pub fn new(view: View, files: &[LiveFile], keeps_tombstones: bool) -> Self {
+        let cursor = |files: Vec<_>| Cursor { files: files.into(), batches: None, batch: None, row: 0 };
+        Self { view, cursors: chains(files).into_iter().map(cursor).collect(), keeps_tombstones }
     }
 
     pub async fn next(&mut self) -> Result<Option<Stored>> {
@@ -72,9 +78,13 @@ impl Merge {
             if self.cursors.is_empty() {
                 return Ok(None);
             }
-            let picks = self.pick_until_a_batch_ends();
+            let mut picks = self.pick_until_a_batch_ends();
+            let batches: Vec<&Stored> = self.cursors.iter().flat_map(|cursor| &cursor.batch).collect();
+            picks.retain(|(batch, row)| self.keeps_tombstones || !batches[*batch].rows.is_deleted(*row));
             if !picks.is_empty() {
-                return self.gather(&picks).map(Some);
+                let rows = Rows::interleave(&batches.iter().map(|batch| &batch.rows).collect::<Vec<_>>(), &picks)?;
+                let sequences = picks.iter().map(|(batch, row)| batches[*batch].sequences.value(*row)).collect();
+                return Ok(Some(Stored { rows, sequences }));
             }
         }
     }
@@ -85,7 +95,6 @@ impl Merge {
         let mut order: Vec<usize> = (0..self.cursors.len()).collect();
         order.sort_by_key(|&index| self.cursors[index].key());
         loop {
-            // Only another engine's commit leaves a key visible twice. The newer row wins.
             let twice = order.get(1).is_some_and(|&second| self.cursors[second].key() == self.cursors[order[0]].key());
             if !twice {
                 picks.push((order[0], self.cursors[order[0]].row));
@@ -97,18 +106,5 @@ impl Merge {
             let passed = order[1..].iter().take_while(|&&other| self.cursors[other].key() < Some(key)).count();
             order[..=passed].rotate_left(1);
         }
-    }
-
-    fn gather(&self, picks: &[(usize, usize)]) -> Result<Stored> {
-        let batches: Vec<&Stored> = self.cursors.iter().flat_map(|cursor| &cursor.batch).collect();
-        let gather = |column: &dyn Fn(&Stored) -> &dyn Array| -> Result<ArrayRef> {
-            Ok(interleave(&batches.iter().map(|batch| column(batch)).collect::<Vec<_>>(), picks)?)
-        };
-        let schema = self.view.schema().clone();
-        let columns = (0..schema.columns.len()).map(|index| gather(&|batch| &batch.rows.columns[index]));
-        Ok(Stored {
-            rows: Rows { columns: columns.collect::<Result<_>>()?, schema, deleted: None },
-            sequences: gather(&|batch| &batch.sequences)?.as_primitive().clone(),
-        })
     }
 }

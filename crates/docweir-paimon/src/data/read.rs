@@ -5,12 +5,12 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
-use arrow_array::types::Int64Type;
-use arrow_array::{Int64Array, RecordBatch, StringArray, new_null_array};
+use arrow_array::types::{Int8Type, Int64Type};
+use arrow_array::{ArrayRef, BooleanArray, Int64Array, RecordBatch, StringArray, new_null_array};
 use bytes::Bytes;
 use futures::future::BoxFuture;
 use futures::stream::BoxStream;
-use futures::{FutureExt, StreamExt};
+use futures::{FutureExt, StreamExt, TryStreamExt};
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, RowSelection};
 use parquet::arrow::async_reader::AsyncFileReader;
 use parquet::arrow::{ParquetRecordBatchStreamBuilder, ProjectionMask};
@@ -18,7 +18,7 @@ use parquet::errors::ParquetError;
 use parquet::file::metadata::{PageIndexPolicy, ParquetMetaData, ParquetMetaDataReader};
 use roaring::RoaringBitmap;
 
-use super::{DataFile, Rows, SEQUENCE_ID, cast};
+use super::{DELETE, DataFile, KIND_ID, Rows, SEQUENCE_ID, UPDATE_BEFORE, cast};
 use crate::{Error, KEY, Result, Schema, Store};
 
 /// Holds the footer and page index of an ordinary file.
@@ -97,24 +97,44 @@ impl FileReader {
         Ok(batches.map(|batch| Ok(batch?.column(0).as_string().clone())).boxed())
     }
 
-    /// The rows at `positions`, as `schema` sees them.
-    pub fn rows(&self, positions: &RoaringBitmap, schema: &Arc<Schema>) -> Result<BoxStream<'static, Result<Stored>>> {
+    /// The sequence number of each row at `positions`, and whether it deletes its key.
+    pub async fn versions(&self, positions: &RoaringBitmap) -> Result<Vec<(i64, bool)>> {
+        let (wanted, read_at) = self.projection(|_| false)?;
+        let (mut batches, mut versions) = (self.batches(wanted, positions)?, Vec::new());
+        while let Some(batch) = batches.try_next().await? {
+            let sequences = batch.column(read_at[&SEQUENCE_ID]).as_primitive::<Int64Type>().values();
+            versions.extend(sequences.iter().copied().zip(deletes(batch.column(read_at[&KIND_ID])).values()));
+        }
+        Ok(versions)
+    }
+
+    /// The Parquet columns of the system's and of `wanted` field ids, and where each id will be in a batch.
+    fn projection(&self, wanted: impl Fn(i32) -> bool) -> Result<(Vec<usize>, HashMap<i32, usize>)> {
+        let system = [SEQUENCE_ID, KIND_ID];
         let columns = self.footer.parquet_schema().columns().iter().map(|column| column.self_type().get_basic_info());
         let ids = columns.enumerate().filter(|(_, column)| column.has_id()).map(|(index, column)| (index, column.id()));
-        let (wanted, ids): (Vec<_>, Vec<_>) =
-            ids.filter(|(_, id)| *id == SEQUENCE_ID || schema.column(*id).is_some()).unzip();
-        let read_at: HashMap<i32, usize> = ids.into_iter().zip(0..).collect();
-        let Some(&sequence_at) = read_at.get(&SEQUENCE_ID) else {
-            return Err(Error::damaged(&self.fetcher.path, "its columns have no field ids"));
-        };
+        let (columns, ids): (Vec<_>, Vec<_>) = ids.filter(|(_, id)| system.contains(id) || wanted(*id)).unzip();
+        if !system.iter().all(|id| ids.contains(id)) {
+            return Err(Error::Refused(format!(
+                "{} has no field ids, as before Paimon 1.0; compact the table fully with a later Paimon first",
+                self.fetcher.path
+            )));
+        }
+        Ok((columns, ids.into_iter().zip(0..).collect()))
+    }
+
+    /// The rows at `positions`, as `schema` sees them.
+    pub fn rows(&self, positions: &RoaringBitmap, schema: &Arc<Schema>) -> Result<BoxStream<'static, Result<Stored>>> {
+        let (wanted, read_at) = self.projection(|id| schema.column(id).is_some())?;
         let schema = schema.clone();
         let stored = move |batch: RecordBatch| {
             let columns = schema.columns.iter().map(|column| match read_at.get(&column.id) {
                 Some(&at) => cast::widen(batch.column(at), column),
                 None => Ok(new_null_array(&column.kind.arrow(), batch.num_rows())),
             });
-            let rows = Rows { columns: columns.collect::<Result<_>>()?, schema: schema.clone(), deleted: None };
-            Ok(Stored { rows, sequences: batch.column(sequence_at).as_primitive::<Int64Type>().clone() })
+            let deleted = Some(deletes(batch.column(read_at[&KIND_ID]))).filter(|deleted| deleted.true_count() > 0);
+            let rows = Rows { columns: columns.collect::<Result<_>>()?, schema: schema.clone(), deleted };
+            Ok(Stored { rows, sequences: batch.column(read_at[&SEQUENCE_ID]).as_primitive::<Int64Type>().clone() })
         };
         Ok(self.batches(wanted, positions)?.map(move |batch| stored(batch?)).boxed())
     }
@@ -146,4 +166,8 @@ impl FileReader {
         let by_bytes = BATCH_BYTES / row_bytes.max().unwrap_or(1).max(1);
         by_bytes.min(BATCH_CELLS / columns.len() as i64).clamp(1, BATCH_ROWS) as usize
     }
+}
+
+fn deletes(kinds: &ArrayRef) -> BooleanArray {
+    BooleanArray::from_unary(kinds.as_primitive::<Int8Type>(), |kind| kind == DELETE || kind == UPDATE_BEFORE)
 }

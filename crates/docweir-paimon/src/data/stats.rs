@@ -18,7 +18,8 @@ pub struct ColumnStats {
 
 /// Gathers the statistics of the table's columns, which start at Parquet column `first`.
 pub fn from_footer(footer: &ParquetMetaData, first: usize, schema: &Schema) -> Stats {
-    let columns = schema.columns.iter().enumerate().map(|(index, column)| {
+    let columns = schema.query_order().enumerate().map(|(index, column)| {
+        let column = &schema.columns[column];
         let mut total = ColumnStats { bounds: None, nulls: Some(0) };
         let mut bounded = true;
         for group in footer.row_groups() {
@@ -55,7 +56,7 @@ pub fn column_stats(file: &FileMeta, schema: &Schema, column_id: i32) -> ColumnS
         let column = schema.column(column_id)?;
         let index = match &file.stats_columns {
             Some(names) => names.iter().position(|name| *name == column.name)?,
-            None => schema.columns.iter().position(|other| other.id == column_id)?,
+            None => schema.query_order().position(|other| schema.columns[other].id == column_id)?,
         };
         let stats = &file.value_stats;
         let bound = |row| binary_row::field(row, index, column.kind);
@@ -69,7 +70,8 @@ fn bounds(part: &Statistics, kind: ColumnType) -> Option<(Datum, Datum)> {
     let datum = |bytes: &[u8]| {
         Some(match kind {
             ColumnType::Boolean => Datum::Boolean(*bytes.first()? != 0),
-            ColumnType::BigInt => Datum::Long(i64::from_le_bytes(bytes.try_into().ok()?)),
+            ColumnType::Int => Datum::Int(i32::from_le_bytes(bytes.try_into().ok()?)),
+            ColumnType::BigInt | ColumnType::LocalMillis => Datum::Long(i64::from_le_bytes(bytes.try_into().ok()?)),
             ColumnType::Timestamp => Datum::Micros(i64::from_le_bytes(bytes.try_into().ok()?)),
             ColumnType::Double => Datum::Double(f64::from_le_bytes(bytes.try_into().ok()?)),
             ColumnType::Decimal { .. } => Datum::Decimal(i128::from_be_bytes(bytes.try_into().ok()?)),

@@ -1,4 +1,4 @@
-//! Writes rows to data files, each sorted by key.
+//! Writes one bucket's rows to files, each sorted by key.
 
 use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
@@ -15,11 +15,12 @@ use parquet::schema::types::ColumnPath;
 use roaring::RoaringBitmap;
 
 use super::stats::{self, ColumnStats};
-use super::{DELETE, DataFile, INSERT, KEY_ID_BASE, KIND_ID, Rows, SEQUENCE_ID};
+use super::{DELETE, DataFile, INSERT, KEY_ID_BASE, KIND_ID, Rows, SEQUENCE_ID, UPDATE_BEFORE};
 use crate::format::binary_row::{self, Datum};
-use crate::format::manifest::{self, FileMeta};
+use crate::format::bucket::Bucket;
+use crate::format::manifest::FileMeta;
 use crate::format::new_name;
-use crate::store::Upload;
+use crate::store::{Spool, Upload};
 use crate::{Draft, KEY, Result, Schema};
 
 /// A row group is what a writer, and each input of a merge, holds in memory.
@@ -40,7 +41,7 @@ const KIND: &str = "_VALUE_KIND";
 #[derive(Clone, Debug)]
 pub struct NewFile {
     pub(crate) file: Arc<DataFile>,
-    /// Tombstones stay in the file for streaming readers, and its own vector hides them from the others.
+    /// Tombstones stay in the file for streaming readers. Where there are vectors, its own hides them from the others.
     pub(crate) tombstones: RoaringBitmap,
 }
 
@@ -65,8 +66,12 @@ pub(crate) enum Origin {
 }
 
 /// Writes batches to as few files as their order, their schemas and the target size allow.
-pub struct RunWriter {
+pub(crate) struct BucketWriter {
     draft: Draft,
+    bucket: Arc<Bucket>,
+    /// What file names start with.
+    prefix: &'static str,
+    spool: Option<Spool>,
     open: Option<OpenFile>,
     /// Columns in which a NaN was seen. Statistics leave NaN out, so readers would skip such rows.
     unbounded: BTreeSet<i32>,
@@ -87,40 +92,76 @@ struct OpenFile {
     tombstones: RoaringBitmap,
 }
 
-impl RunWriter {
-    pub(crate) fn new(draft: Draft) -> Self {
-        Self { draft, open: None, unbounded: BTreeSet::new(), finished: vec![] }
+impl BucketWriter {
+    pub fn new(draft: &Draft, bucket: Arc<Bucket>) -> Self {
+        let (draft, unbounded) = (draft.clone(), BTreeSet::new());
+        Self { draft, bucket, prefix: "data", spool: None, open: None, unbounded, finished: vec![] }
+    }
+
+    pub fn changelog(draft: &Draft, bucket: Arc<Bucket>) -> Self {
+        Self { prefix: "changelog", ..Self::new(draft, bucket) }
+    }
+
+    pub fn spooled(self, spool: Option<Spool>) -> Self {
+        Self { spool, ..self }
     }
 
     /// Adds rows with distinct, rising keys. A batch that starts below the last one begins a new file.
     pub async fn write(&mut self, rows: Rows) -> Result<()> {
-        let Origin::Append { sequence } = self.draft.origin else {
-            unreachable!("a compaction keeps sequence numbers")
-        };
-        let sequences = Int64Array::from_value(sequence, rows.keys().len());
+        let sequences = self.new_sequences(&rows);
         self.write_numbered(rows, sequences).await
     }
 
-    pub(crate) async fn write_numbered(&mut self, rows: Rows, sequences: Int64Array) -> Result<()> {
+    pub async fn write_numbered(&mut self, rows: Rows, sequences: Int64Array) -> Result<()> {
+        let keys = rows.keys();
+        assert!((1..keys.len()).all(|row| keys.value(row - 1) < keys.value(row)), "keys must be distinct and rising");
+        let mut kinds = vec![INSERT; keys.len()];
+        rows.deleted.iter().flat_map(|deleted| deleted.values().set_indices()).for_each(|row| kinds[row] = DELETE);
+        self.write_all(rows, sequences, kinds).await
+    }
+
+    /// Adds rows of a changelog, where a key can come twice.
+    pub async fn write_changes(&mut self, rows: Rows, kinds: Vec<i8>) -> Result<()> {
+        let sequences = self.new_sequences(&rows);
+        self.write_all(rows, sequences, kinds).await
+    }
+
+    fn new_sequences(&self, rows: &Rows) -> Int64Array {
+        let Origin::Append { sequence } = self.draft.origin else {
+            unreachable!("a compaction keeps sequence numbers")
+        };
+        Int64Array::from_value(sequence, rows.keys().len())
+    }
+
+    async fn write_all(&mut self, rows: Rows, sequences: Int64Array, kinds: Vec<i8>) -> Result<()> {
         let keys = rows.keys();
         if keys.is_empty() {
             return Ok(());
         }
-        assert!((1..keys.len()).all(|row| keys.value(row - 1) < keys.value(row)), "keys must be distinct and rising");
+
         let meets_nan = self.note_nans(&rows);
         let continues = |open: &OpenFile| open.schema.id == rows.schema.id && open.max_key.as_str() < keys.value(0);
         if meets_nan || !self.open.as_ref().is_some_and(continues) {
             self.close().await?;
         }
-        let open = match &mut self.open {
-            Some(open) => open,
-            closed => closed.insert(OpenFile::new(&self.draft, &rows, &self.unbounded)?),
-        };
-        open.write(&rows, sequences, self.draft.target_file_bytes).await?;
-        if open.parquet.bytes_written() as u64 >= self.draft.target_file_bytes || open.rows >= FILE_ROWS_MAX {
+        if self.open.is_none() {
+            self.open = Some(OpenFile::new(self, &rows)?);
+        }
+        let (open, target_bytes) =
+            (self.open.as_mut().expect("it was just opened"), self.draft.view.options.target_file_bytes);
+        open.write(&rows, sequences, kinds, target_bytes).await?;
+        if open.parquet.bytes_written() as u64 >= target_bytes || open.rows >= FILE_ROWS_MAX {
             self.close().await?;
         }
         Ok(())
+    }
+
+    /// Frees the memory of the rows written so far.
+    pub async fn end_row_group(&mut self) -> Result<()> {
+        match &mut self.open {
+            Some(open) => open.end_row_group().await,
+            None => Ok(()),
+        }
     }
 
     /// Ends the last file and returns them all.
@@ -145,20 +186,22 @@ impl RunWriter {
 
     async fn close(&mut self) -> Result<()> {
         if let Some(open) = self.open.take() {
-            self.finished.push(open.finish(self.draft.origin, self.draft.home.now_ms()).await?);
+            self.finished.push(open.finish(&self.draft, self.bucket.clone()).await?);
         }
         Ok(())
     }
 }
 
 impl OpenFile {
-    fn new(draft: &Draft, first: &Rows, unbounded: &BTreeSet<i32>) -> Result<Self> {
-        let name = new_name("data", ".parquet");
-        draft.files.add(manifest::data_path(&name));
+    fn new(writer: &BucketWriter, first: &Rows) -> Result<Self> {
+        let name = new_name(writer.prefix, ".parquet");
+        writer.draft.files.add(writer.bucket.path(&name));
+        let mut upload = Upload::new(&writer.draft.home.store, writer.bucket.path(&name));
+        upload.spool_in(writer.spool.clone());
         let layout = file_layout(&first.schema);
-        let options = ArrowWriterOptions::new().with_properties(properties(first, unbounded));
+        let options = ArrowWriterOptions::new().with_properties(properties(first, &writer.unbounded));
         Ok(Self {
-            upload: Upload::new(&draft.home.store, manifest::data_path(&name)),
+            upload,
             parquet: ArrowWriter::try_new_with_options(vec![], layout.clone(), options.with_skip_arrow_metadata(true))?,
             name,
             schema: first.schema.clone(),
@@ -172,36 +215,39 @@ impl OpenFile {
         })
     }
 
-    async fn write(&mut self, rows: &Rows, sequences: Int64Array, target_bytes: u64) -> Result<()> {
+    async fn write(&mut self, rows: &Rows, sequences: Int64Array, kinds: Vec<i8>, target_bytes: u64) -> Result<()> {
         let count = rows.keys().len();
-        let mut kinds = vec![INSERT; count];
-        for row in rows.deleted.iter().flat_map(|deleted| deleted.values().set_indices()) {
-            kinds[row] = DELETE;
-            self.tombstones.insert((self.rows + row) as u32);
-        }
+        let tombstones =
+            kinds.iter().zip(self.rows as u32..).filter(|(kind, _)| [DELETE, UPDATE_BEFORE].contains(kind));
+        self.tombstones.extend(tombstones.map(|(_, position)| position));
         self.sequences = sequences.values().iter().fold(self.sequences, |(min, max), &n| (min.min(n), max.max(n)));
         rows.keys().value(count - 1).clone_into(&mut self.max_key);
         self.rows += count;
 
         let system: [ArrayRef; SYSTEM_COLUMNS] =
             [rows.columns[0].clone(), Arc::new(sequences), Arc::new(Int8Array::from(kinds))];
-        let batch = RecordBatch::try_new(self.layout.clone(), [&system, &rows.columns[..]].concat())?;
+        let columns = system.into_iter().chain(rows.schema.query_order().map(|index| rows.columns[index].clone()));
+        let batch = RecordBatch::try_new(self.layout.clone(), columns.collect())?;
         self.parquet.write(&batch)?;
         self.group_raw_bytes += batch.get_array_memory_size();
         // The estimate counts open pages uncompressed, so only a flush tells whether the target is reached.
         let (written, pending) = (self.parquet.bytes_written(), self.parquet.in_progress_size());
         let may_be_full = (written + pending) as u64 >= target_bytes + target_bytes / 16;
         if may_be_full || pending >= GROUP_BYTES || self.group_raw_bytes >= GROUP_RAW_BYTES {
-            self.parquet.inner_mut().reserve(pending);
-
-            self.parquet.flush()?;
-            self.group_raw_bytes = 0;
-            self.upload.write(std::mem::take(self.parquet.inner_mut())).await?;
+            self.end_row_group().await?;
         }
         Ok(())
     }
 
-    async fn finish(mut self, origin: Origin, now_ms: i64) -> Result<NewFile> {
+    async fn end_row_group(&mut self) -> Result<()> {
+        let pending = self.parquet.in_progress_size();
+        self.parquet.inner_mut().reserve(pending);
+        self.parquet.flush()?;
+        self.group_raw_bytes = 0;
+        self.upload.write(std::mem::take(self.parquet.inner_mut())).await
+    }
+
+    async fn finish(mut self, draft: &Draft, bucket: Arc<Bucket>) -> Result<NewFile> {
         let footer = self.parquet.finish()?;
         self.upload.write(std::mem::take(self.parquet.inner_mut())).await?;
         self.upload.finish().await?;
@@ -219,29 +265,33 @@ impl OpenFile {
             schema_id: self.schema.id,
             level: 0,
             extra_files: vec![],
-            created_ms: Some(now_ms),
-            delete_rows: Some(0),
+            created_ms: Some(draft.home.now_ms()),
+            delete_rows: Some(if draft.view.options.vectors { 0 } else { self.tombstones.len() as i64 }),
             embedded_index: None,
-            source: Some(matches!(origin, Origin::Compaction).into()),
+            source: Some(matches!(draft.origin, Origin::Compaction).into()),
             stats_columns: None,
             external_path: None,
         };
-        let file = DataFile { meta, min_key: self.min_key, max_key: self.max_key };
+        let file = DataFile { bucket, meta, min_key: self.min_key, max_key: self.max_key };
         Ok(NewFile { file: Arc::new(file), tombstones: self.tombstones })
     }
 }
 
 /// Every column carries its field id; without one DuckDB returns rows of NULL.
+pub(crate) fn field(name: &str, kind: DataType, nullable: bool, id: i32) -> Field {
+    Field::new(name, kind, nullable).with_metadata([(PARQUET_FIELD_ID_META_KEY.to_owned(), id.to_string())])
+}
+
 fn file_layout(schema: &Schema) -> SchemaRef {
-    let field = |name: &str, kind: DataType, nullable: bool, id: i32| {
-        Field::new(name, kind, nullable).with_metadata([(PARQUET_FIELD_ID_META_KEY.to_owned(), id.to_string())])
-    };
     let system = [
         field(&format!("_KEY_{KEY}"), DataType::Utf8, false, KEY_ID_BASE + schema.columns[0].id),
         field(SEQUENCE, DataType::Int64, false, SEQUENCE_ID),
         field(KIND, DataType::Int8, false, KIND_ID),
     ];
-    let columns = schema.columns.iter().map(|each| field(&each.name, each.kind.arrow(), each.name != KEY, each.id));
+    let columns = schema
+        .query_order()
+        .map(|index| &schema.columns[index])
+        .map(|each| field(&each.name, each.kind.arrow(), each.name != KEY, each.id));
     Arc::new(arrow_schema::Schema::new(system.into_iter().chain(columns).collect::<Vec<_>>()))
 }
 

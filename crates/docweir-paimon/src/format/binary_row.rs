@@ -6,6 +6,7 @@ use crate::ColumnType;
 #[derive(Clone, Debug, PartialEq, PartialOrd)]
 pub enum Datum {
     Boolean(bool),
+    Int(i32),
     Long(i64),
     Double(f64),
     /// Unscaled.
@@ -37,6 +38,7 @@ pub fn encode(fields: &[Option<Datum>]) -> Vec<u8> {
                 0
             }
             Some(Datum::Boolean(value)) => u64::from(*value),
+            Some(Datum::Int(value)) => u64::from(*value as u32),
             Some(Datum::Long(value)) => *value as u64,
             Some(Datum::Double(value)) => value.to_bits(),
             Some(Datum::Decimal(value)) => {
@@ -48,21 +50,25 @@ pub fn encode(fields: &[Option<Datum>]) -> Vec<u8> {
                 row.extend(value.div_euclid(1000).to_le_bytes());
                 offset | (value.rem_euclid(1000) * 1000) as u64
             }
-            Some(Datum::Text(text)) if text.len() < 8 => {
-                let mut inline = [0; 8];
-                inline[..text.len()].copy_from_slice(text.as_bytes());
-                inline[7] = 0x80 | text.len() as u8;
-                u64::from_le_bytes(inline)
-            }
-            Some(Datum::Text(text)) => {
-                row.extend(text.as_bytes());
-                row.resize(row.len().next_multiple_of(8), 0);
-                offset | text.len() as u64
-            }
+            Some(Datum::Text(text)) => text_slot(text, &mut row),
         };
         row[start + 8 * index..][..8].copy_from_slice(&slot.to_le_bytes());
     }
     [&(fields.len() as u32).to_be_bytes()[..], &row].concat()
+}
+
+/// The slot of a text, which is appended to `row` unless it fits in there.
+pub fn text_slot(text: &str, row: &mut Vec<u8>) -> u64 {
+    if text.len() < 8 {
+        let mut inline = [0; 8];
+        inline[..text.len()].copy_from_slice(text.as_bytes());
+        inline[7] = 0x80 | text.len() as u8;
+        return u64::from_le_bytes(inline);
+    }
+    let offset = row.len() as u64;
+    row.extend(text.as_bytes());
+    row.resize(row.len().next_multiple_of(8), 0);
+    offset << 32 | text.len() as u64
 }
 
 /// One field of an encoded row; nothing if it is null, absent or malformed.
@@ -77,7 +83,8 @@ pub fn field(encoded: &[u8], index: usize, kind: ColumnType) -> Option<Datum> {
     let (variable, low) = (row.get((slot >> 32) as usize..), slot as u32 as usize);
     Some(match kind {
         ColumnType::Boolean => Datum::Boolean(inline[0] != 0),
-        ColumnType::BigInt => Datum::Long(slot as i64),
+        ColumnType::Int => Datum::Int(slot as i32),
+        ColumnType::BigInt | ColumnType::LocalMillis => Datum::Long(slot as i64),
         ColumnType::Double => Datum::Double(f64::from_bits(slot)),
         ColumnType::Decimal { .. } => {
             let (first, rest) = variable?.get(..low)?.split_first()?;

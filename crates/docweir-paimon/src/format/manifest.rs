@@ -9,25 +9,20 @@ use serde_json::{Value, json};
 
 use super::avro::Layout;
 use super::binary_row;
+use super::bucket::{self, Bucket};
+use crate::Schema;
 
 pub const ADD: i32 = 0;
 pub const DELETE: i32 = 1;
 pub const DELETION_VECTORS: &str = "DELETION_VECTORS";
+pub const HASHES: &str = "HASH";
 
 pub fn path(name: &str) -> String {
     format!("manifest/{name}")
 }
 
-pub fn data_path(name: &str) -> String {
-    format!("bucket-0/{name}")
-}
-
 pub fn index_path(name: &str) -> String {
     format!("index/{name}")
-}
-
-fn no_partition() -> ByteBuf {
-    binary_row::encode(&[]).into()
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -68,7 +63,7 @@ pub struct FileMeta {
     pub extra_files: Vec<String>,
     #[serde(rename = "_CREATION_TIME")]
     pub created_ms: Option<i64>,
-    /// Tombstones that no vector hides. Ours are all hidden.
+    /// Tombstones that no vector hides.
     #[serde(rename = "_DELETE_ROW_COUNT")]
     pub delete_rows: Option<i64>,
     #[serde(rename = "_EMBEDDED_FILE_INDEX")]
@@ -91,18 +86,19 @@ pub struct Entry {
     #[serde(rename = "_KIND")]
     pub kind: i32,
     #[serde(rename = "_PARTITION")]
-    partition: ByteBuf,
+    pub partition: ByteBuf,
     #[serde(rename = "_BUCKET")]
     pub bucket: i32,
     #[serde(rename = "_TOTAL_BUCKETS")]
-    total_buckets: i32,
+    pub total_buckets: i32,
     #[serde(rename = "_FILE")]
     pub file: FileMeta,
 }
 
 impl Entry {
-    pub fn new(kind: i32, file: FileMeta) -> Self {
-        Self { version: 2, kind, partition: no_partition(), bucket: 0, total_buckets: 1, file }
+    pub fn new(kind: i32, bucket: &Bucket, file: FileMeta) -> Self {
+        let partition = bucket.partition.clone().into();
+        Self { version: 2, kind, partition, bucket: bucket.number, total_buckets: bucket.total, file }
     }
 }
 
@@ -126,12 +122,29 @@ pub struct ManifestMeta {
 }
 
 impl ManifestMeta {
-    pub fn new(name: String, bytes: usize, entries: &[Entry], schema_id: i64) -> Self {
+    pub fn new(name: String, bytes: usize, entries: &[Entry], schema: &Schema) -> Self {
         let added = entries.iter().filter(|entry| entry.kind == ADD).count() as i64;
-        let partition_stats = Stats { min: no_partition(), max: no_partition(), null_counts: Some(vec![]) };
-        let deleted = entries.len() as i64 - added;
-        Self { version: 2, name, bytes: bytes as i64, added, deleted, partition_stats, schema_id }
+        let (deleted, partition_stats) = (entries.len() as i64 - added, partition_stats(entries, schema));
+        Self { version: 2, name, bytes: bytes as i64, added, deleted, partition_stats, schema_id: schema.id }
     }
+}
+
+/// Readers skip a manifest by these.
+fn partition_stats(entries: &[Entry], schema: &Schema) -> Stats {
+    let width = schema.partition_columns().count();
+    let (mut min, mut max, mut nulls) = (vec![None; width], vec![None; width], vec![0; width]);
+    for (index, value) in entries.iter().flat_map(|entry| bucket::values(schema, &entry.partition).enumerate()) {
+        if value.is_none() {
+            nulls[index] += 1;
+        } else if min[index].is_none() || value < min[index] {
+            min[index] = value.clone();
+        }
+        if value > max[index] {
+            max[index] = value;
+        }
+    }
+    let null_counts = Some(nulls.into_iter().map(Some).collect());
+    Stats { min: binary_row::encode(&min).into(), max: binary_row::encode(&max).into(), null_counts }
 }
 
 /// Where one data file's deletion vector lies in an index file.
@@ -149,16 +162,16 @@ pub struct VectorRange {
 }
 
 /// A live index file.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct IndexEntry {
     #[serde(rename = "_VERSION")]
     version: i32,
     #[serde(rename = "_KIND")]
     kind: i32,
     #[serde(rename = "_PARTITION")]
-    partition: ByteBuf,
+    pub partition: ByteBuf,
     #[serde(rename = "_BUCKET")]
-    bucket: i32,
+    pub bucket: i32,
     #[serde(rename = "_INDEX_TYPE")]
     pub index_type: String,
     #[serde(rename = "_FILE_NAME")]
@@ -166,23 +179,23 @@ pub struct IndexEntry {
     #[serde(rename = "_FILE_SIZE")]
     pub bytes: i64,
     #[serde(rename = "_ROW_COUNT")]
-    vectors: i64,
+    pub rows: i64,
     #[serde(rename = "_DELETIONS_VECTORS_RANGES")]
     pub ranges: Option<Vec<Option<VectorRange>>>,
 }
 
 impl IndexEntry {
-    pub fn new(name: String, bytes: i64, ranges: Vec<VectorRange>) -> Self {
+    pub fn hashes(partition: &[u8], bucket: i32, name: String, bytes: i64) -> Self {
+        let (partition, index_type) = (partition.to_vec().into(), HASHES.to_owned());
+        Self { version: 1, kind: ADD, partition, bucket, index_type, name, bytes, rows: bytes / 4, ranges: None }
+    }
+
+    pub fn vectors(bucket: &Bucket, name: String, bytes: i64, ranges: Vec<VectorRange>) -> Self {
         Self {
-            version: 1,
-            kind: ADD,
-            partition: no_partition(),
-            bucket: 0,
             index_type: DELETION_VECTORS.to_owned(),
-            name,
-            bytes,
-            vectors: ranges.len() as i64,
+            rows: ranges.len() as i64,
             ranges: Some(ranges.into_iter().map(Some).collect()),
+            ..Self::hashes(&bucket.partition, bucket.number, name, bytes)
         }
     }
 }

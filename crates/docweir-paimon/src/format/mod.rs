@@ -2,9 +2,11 @@
 
 pub mod avro;
 pub mod binary_row;
+pub mod bucket;
 pub mod manifest;
 pub mod schema;
 pub mod snapshot;
+pub mod types;
 pub mod vectors;
 
 /// Part of every file name that docweir chooses, so that clean-up can tell them from other engines'.
@@ -18,9 +20,9 @@ pub fn new_name(kind: &str, extension: &str) -> String {
 /// Runs every decoder of ours over arbitrary bytes. None may panic.
 #[doc(hidden)]
 pub fn fuzz(bytes: &[u8]) {
-    use crate::ColumnType::{BigInt, Boolean, Decimal, Double, String, Timestamp};
+    use crate::ColumnType::{BigInt, Boolean, Decimal, Double, Int, String, Timestamp};
     let Some((&[index, length], bytes)) = bytes.split_first_chunk() else { return };
-    for kind in [Boolean, BigInt, Double, Decimal { scale: 2 }, Timestamp, String] {
+    for kind in [Boolean, Int, BigInt, Double, Decimal { scale: 2 }, Timestamp, String] {
         binary_row::field(bytes, index.into(), kind);
     }
     let (offset, length) = (i32::from(index as i8), i32::from(length as i8));

@@ -1,74 +1,15 @@
 //! A table's columns and options: `schema/schema-<id>`.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
-use arrow_schema::{DataType, TimeUnit};
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, Options, Result};
+use crate::{ColumnType, Error, Options, Result};
 
-/// The name of the key, which is every table's first column.
+/// The name of the key, which every table has.
 pub const KEY: &str = "_id";
 
-const TIMESTAMP: &str = "TIMESTAMP(6) WITH LOCAL TIME ZONE";
-
-/// The type of a column.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum ColumnType {
-    /// `BOOLEAN`
-    Boolean,
-    /// `BIGINT`
-    BigInt,
-    /// `DOUBLE`
-    Double,
-    /// `DECIMAL(38, scale)`
-    Decimal {
-        /// Digits after the point.
-        scale: u8,
-    },
-    /// An instant in microseconds. Iceberg's Java readers silently misread milliseconds.
-    Timestamp,
-    /// `BYTES`
-    Bytes,
-    /// `STRING`
-    String,
-}
-
-impl ColumnType {
-    /// The type of the Arrow arrays that hold such a column.
-    pub fn arrow(self) -> DataType {
-        match self {
-            Self::Boolean => DataType::Boolean,
-            Self::BigInt => DataType::Int64,
-            Self::Double => DataType::Float64,
-            Self::Decimal { scale } => DataType::Decimal128(38, scale as i8),
-            Self::Timestamp => DataType::Timestamp(TimeUnit::Microsecond, Some(Arc::from("UTC"))),
-            Self::Bytes => DataType::Binary,
-            Self::String => DataType::Utf8,
-        }
-    }
-
-    fn parse(text: &str) -> Option<Self> {
-        let scale = text.strip_prefix("DECIMAL(38, ").and_then(|rest| rest.strip_suffix(')')?.parse().ok());
-        let plain = [Self::Boolean, Self::BigInt, Self::Double, Self::Timestamp, Self::Bytes, Self::String];
-        scale.map(|scale| Self::Decimal { scale }).or_else(|| plain.into_iter().find(|kind| kind.to_string() == text))
-    }
-}
-
-impl std::fmt::Display for ColumnType {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        formatter.write_str(match self {
-            Self::Boolean => "BOOLEAN",
-            Self::BigInt => "BIGINT",
-            Self::Double => "DOUBLE",
-            Self::Decimal { scale } => return write!(formatter, "DECIMAL(38, {scale})"),
-            Self::Timestamp => TIMESTAMP,
-            Self::Bytes => "BYTES",
-            Self::String => "STRING",
-        })
-    }
-}
+const NOT_NULL: &str = " NOT NULL";
 
 /// A column. Files find it by its id, which is never reused.
 #[derive(Clone, Debug, PartialEq)]
@@ -81,6 +22,15 @@ pub struct Column {
     pub kind: ColumnType,
     /// The description that catalogs show.
     pub comment: Option<String>,
+    /// The type as the schema spells it, for a key or partition column, whose type never changes.
+    declared: Option<String>,
+}
+
+impl Column {
+    /// Whether it is in the primary key.
+    pub fn is_required(&self) -> bool {
+        self.declared.as_ref().is_some_and(|declared| declared.ends_with(NOT_NULL))
+    }
 }
 
 /// One version of a table's columns and options.
@@ -91,6 +41,10 @@ pub struct Schema {
     pub columns: Vec<Column>,
     /// The table's options, Paimon's and docweir's.
     pub options: BTreeMap<String, String>,
+    /// Where the key stands among the columns that queries see.
+    pub key_position: usize,
+    partition_keys: Vec<String>,
+    primary_keys: Vec<String>,
     highest_field_id: i32,
     comment: Option<String>,
 }
@@ -123,12 +77,67 @@ struct FieldEntry {
 }
 
 impl Schema {
-    /// A table with only its key. Field ids start at 1, because Snowflake refuses 0.
+    /// A table with only its key, laid out so that no reader has to merge.
     pub fn bare() -> Self {
-        let mut schema =
-            Self { id: 0, columns: vec![], options: Options::layout(), highest_field_id: 0, comment: None };
-        schema.add(KEY.to_owned(), ColumnType::String, None);
-        schema
+        Self { options: Options::layout(), ..Self::with_paimon_defaults() }
+    }
+
+    /// A table with only its key and no options. Field ids start at 1, because Snowflake refuses 0.
+    pub fn with_paimon_defaults() -> Self {
+        let (kind, declared) = (ColumnType::String, Some(format!("STRING{NOT_NULL}")));
+        Self {
+            id: 0,
+            columns: vec![Column { id: 1, name: KEY.to_owned(), kind, comment: None, declared }],
+            options: BTreeMap::new(),
+            key_position: 0,
+            partition_keys: vec![],
+            primary_keys: vec![KEY.to_owned()],
+            highest_field_id: 1,
+            comment: None,
+        }
+    }
+
+    /// Partitions a table that is yet to be created. Those of the columns that are `in_key` join the primary key.
+    pub fn partition_by(&mut self, names: &[String], in_key: &[String]) -> Result<()> {
+        for name in names {
+            let is_new = !self.partition_keys.contains(name);
+            let column = self.columns[1..].iter_mut().find(|column| column.name == *name && is_new);
+            let column = column.filter(|column| can_partition(column.kind)).ok_or_else(|| {
+                Error::Refused(format!(
+                    "cannot partition by {name}; name each text or integer column once, and not _id"
+                ))
+            })?;
+            let in_key = in_key.contains(name);
+            column.declared = Some(format!("{}{}", column.kind, if in_key { NOT_NULL } else { "" }));
+            self.partition_keys.push(name.clone());
+            self.primary_keys.extend(in_key.then(|| name.clone()));
+        }
+        Ok(())
+    }
+
+    /// The names of the partition columns.
+    pub fn partition_keys(&self) -> &[String] {
+        &self.partition_keys
+    }
+
+    /// `_id`, and perhaps partition columns.
+    pub fn primary_keys(&self) -> &[String] {
+        &self.primary_keys
+    }
+
+    /// The table's description.
+    pub fn comment(&self) -> Option<&str> {
+        self.comment.as_deref()
+    }
+
+    /// The indexes of the partition columns.
+    pub(crate) fn partition_columns(&self) -> impl Iterator<Item = usize> {
+        self.partition_keys.iter().filter_map(|name| self.columns.iter().position(|column| column.name == *name))
+    }
+
+    /// The indexes of the columns, in the order in which queries see them.
+    pub fn query_order(&self) -> impl Iterator<Item = usize> + use<> {
+        (1..=self.key_position).chain([0]).chain(self.key_position + 1..self.columns.len())
     }
 
     /// The version's number.
@@ -139,7 +148,7 @@ impl Schema {
     /// Adds a column and returns its id.
     pub fn add(&mut self, name: String, kind: ColumnType, comment: Option<String>) -> i32 {
         self.highest_field_id += 1;
-        self.columns.push(Column { id: self.highest_field_id, name, kind, comment });
+        self.columns.push(Column { id: self.highest_field_id, name, kind, comment, declared: None });
         self.highest_field_id
     }
 
@@ -148,8 +157,8 @@ impl Schema {
     }
 
     pub(crate) fn column(&self, id: i32) -> Option<&Column> {
-        // Ids rise from 1 unless another engine has dropped or moved a column.
-        let usual = self.columns.get((id as usize).wrapping_sub(1)).filter(|column| column.id == id);
+        // Ids rise from the key's unless a column was dropped or moved.
+        let usual = self.columns.get(id.wrapping_sub(self.columns[0].id) as usize).filter(|column| column.id == id);
         usual.or_else(|| self.columns.iter().find(|column| column.id == id))
     }
 
@@ -167,16 +176,16 @@ impl Schema {
         let field = |column: &Column| FieldEntry {
             id: column.id,
             name: column.name.clone(),
-            kind: if column.name == KEY { "STRING NOT NULL".into() } else { column.kind.to_string().into() },
+            kind: column.declared.clone().unwrap_or_else(|| column.kind.to_string()).into(),
             description: column.comment.clone(),
         };
         let file = SchemaFile {
             version: 3,
             id: self.id,
-            fields: self.columns.iter().map(field).collect(),
+            fields: self.query_order().map(|index| field(&self.columns[index])).collect(),
             highest_field_id: self.highest_field_id,
-            partition_keys: vec![],
-            primary_keys: vec![KEY.to_owned()],
+            partition_keys: self.partition_keys.clone(),
+            primary_keys: self.primary_keys.clone(),
             options: self.options.clone(),
             comment: self.comment.clone(),
             time_millis: now_ms,
@@ -188,30 +197,53 @@ impl Schema {
 impl TryFrom<SchemaFile> for Schema {
     type Error = Error;
 
-    fn try_from(file: SchemaFile) -> Result<Self> {
-        let keyed = file.fields.first().is_some_and(|key| key.name == KEY && key.kind == "STRING NOT NULL");
-        if !keyed || file.primary_keys != [KEY] || !file.partition_keys.is_empty() {
-            let shape = "unpartitioned, with the first column _id STRING as its only key";
-            return Err(Error::Refused(format!("docweir needs a table that is {shape}; sync into a new table")));
-        }
+    fn try_from(mut file: SchemaFile) -> Result<Self> {
         let column = |field: FieldEntry| {
-            let known = field.kind.as_str().and_then(ColumnType::parse);
-            let kind = known.or((field.name == KEY).then_some(ColumnType::String)).ok_or_else(|| {
+            let spelt = field.kind.as_str().unwrap_or_default();
+            let is_key = field.name == KEY || file.partition_keys.contains(&field.name);
+            let kind =
+                ColumnType::parse(spelt.trim_end_matches(NOT_NULL)).filter(|kind| !is_key || can_partition(*kind));
+            let kind = kind.ok_or_else(|| {
+                let (name, kind) = (&field.name, &field.kind);
                 Error::Refused(format!(
-                    "docweir cannot write the column {} of type {}; drop it",
-                    field.name, field.kind
+                    "docweir cannot write the column {name} of type {kind}; drop it, or sync into a new table"
                 ))
             })?;
-            Ok(Column { id: field.id, name: field.name, kind, comment: field.description })
+            let declared = is_key.then(|| spelt.to_owned());
+            Ok(Column { id: field.id, name: field.name, kind, comment: field.description, declared })
         };
+        let mut columns: Vec<_> = file.fields.into_iter().map(column).collect::<Result<_>>()?;
+        let is_keyed = file.primary_keys.iter().filter(|name| !file.partition_keys.contains(name)).eq([KEY]);
+        let key = columns.iter().position(|column| is_keyed && column.name == KEY && column.kind == ColumnType::String);
+        let key_position = key.ok_or_else(|| {
+            Error::Refused(format!(
+                "the table's primary key is {:?}, and docweir needs _id STRING, with no other but partition \
+                 columns; sync into a new table",
+                file.primary_keys
+            ))
+        })?;
+        columns[..=key_position].rotate_right(1);
+        // Paimon's defaults have changed twice.
+        for (last_version, key, value) in [(1, "bucket", "1"), (2, "file.format", "orc")] {
+            if file.version <= last_version {
+                file.options.entry(key.to_owned()).or_insert_with(|| value.to_owned());
+            }
+        }
         Ok(Self {
             id: file.id,
-            columns: file.fields.into_iter().map(column).collect::<Result<_>>()?,
+            columns,
             options: file.options,
+            key_position,
+            partition_keys: file.partition_keys,
+            primary_keys: file.primary_keys,
             highest_field_id: file.highest_field_id,
             comment: file.comment,
         })
     }
+}
+
+fn can_partition(kind: ColumnType) -> bool {
+    matches!(kind, ColumnType::String | ColumnType::Int | ColumnType::BigInt | ColumnType::Boolean)
 }
 
 pub(crate) fn path(id: i64) -> String {

@@ -5,16 +5,17 @@ use std::sync::Arc;
 use arrow_array::cast::AsArray;
 use arrow_array::types::Int64Type;
 use arrow_array::{Int64Array, RecordBatch, StringArray};
-use arrow_schema::{DataType, Field, Schema};
+use arrow_schema::{DataType, Schema};
+use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReader;
 use parquet::arrow::arrow_writer::ArrowWriterOptions;
-use parquet::arrow::{ArrowWriter, PARQUET_FIELD_ID_META_KEY};
 use parquet::basic::{Compression, ZstdLevel};
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use roaring::RoaringBitmap;
 
 use super::manifest::{Entry, FILE_PATH_ID, POSITION_ID};
 use super::{local_path, new_path};
+use crate::data::field;
 use crate::store::Upload;
 use crate::table::Hidden;
 use crate::upkeep::smallest_tier;
@@ -42,7 +43,7 @@ pub async fn write(view: &View, mut old: Vec<Entry>, newly_hidden: Option<&Hidde
     }
 
     let mut targets: Vec<_> = view.state.files.iter().filter(|file| file.vector.is_some()).collect();
-    targets.sort_by_key(|file| file.name());
+    targets.sort_by_cached_key(|file| file.data.path());
     let mut writer = Writer::new(store, view.state.notes.content_snapshot)?;
     for file in targets {
         let positions = match newly_hidden {
@@ -85,10 +86,10 @@ struct Writer {
 
 impl Writer {
     fn new(store: &Store, version: i64) -> Result<Self> {
-        let field = |name: &str, kind, id: i32| {
-            Field::new(name, kind, false).with_metadata([(PARQUET_FIELD_ID_META_KEY.to_owned(), id.to_string())])
-        };
-        let fields = vec![field("file_path", DataType::Utf8, FILE_PATH_ID), field("pos", DataType::Int64, POSITION_ID)];
+        let fields = vec![
+            field("file_path", DataType::Utf8, false, FILE_PATH_ID),
+            field("pos", DataType::Int64, false, POSITION_ID),
+        ];
         let layout = Arc::new(Schema::new(fields));
         let properties = WriterProperties::builder()
             .set_compression(Compression::ZSTD(ZstdLevel::default()))

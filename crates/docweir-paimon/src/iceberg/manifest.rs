@@ -86,6 +86,7 @@ impl File {
         let pair = |datum| {
             let bytes = match datum {
                 Datum::Boolean(value) => vec![value.into()],
+                Datum::Int(value) => value.to_le_bytes().into(),
                 Datum::Long(value) | Datum::Micros(value) => value.to_le_bytes().into(),
                 Datum::Double(value) => value.to_le_bytes().into(),
                 Datum::Decimal(value) => shortest_bytes(value),

@@ -9,6 +9,8 @@ pub fn schema(schema: &Schema) -> Value {
     let field = |column: &Column| {
         let kind = match column.kind {
             ColumnType::Boolean => "boolean".into(),
+            ColumnType::Int => "int".into(),
+            ColumnType::LocalMillis => "timestamp".into(),
             ColumnType::BigInt => "long".into(),
             ColumnType::Double => "double".into(),
             ColumnType::Decimal { scale } => format!("decimal(38, {scale})"),
@@ -22,7 +24,8 @@ pub fn schema(schema: &Schema) -> Value {
         }
         field
     };
-    json!({"type": "struct", "schema-id": schema.id, "fields": schema.columns.iter().map(field).collect::<Vec<_>>()})
+    let fields: Vec<_> = schema.query_order().map(|index| field(&schema.columns[index])).collect();
+    json!({"type": "struct", "schema-id": schema.id, "fields": fields})
 }
 
 pub fn encode(view: &View, table_uuid: &str, list_url: &str, manifests: &[(ManifestFile, Vec<Entry>)]) -> Vec<u8> {

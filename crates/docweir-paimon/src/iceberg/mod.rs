@@ -67,8 +67,28 @@ impl Mirror {
     /// Publishes `view`, unless it is published already or has files that Iceberg readers could not cast.
     pub async fn publish(&mut self, view: &View, step: Option<Step<'_>>) -> Result<()> {
         let (store, wanted) = (view.store(), view.state.notes.content_snapshot);
+        if !view.options.vectors {
+            return Ok(());
+        }
         if self.version.is_none() {
             self.version = version(store).await?;
+        }
+        if !view.has_iceberg() {
+            // A version that stayed would be read as the current one.
+            if self.version.is_some() {
+                store
+                    .delete(
+                        store
+                            .list("metadata")
+                            .await?
+                            .iter()
+                            .map(|file| format!("metadata/{}", file.name))
+                            .collect::<Vec<_>>(),
+                    )
+                    .await?;
+                *self = Self::default();
+            }
+            return Ok(());
         }
         if wanted == 0 || self.version == Some(wanted) || view.awaits_rewrite() {
             return Ok(());

@@ -17,9 +17,10 @@ use serde::de::DeserializeOwned;
 use uuid::Uuid;
 
 use crate::{Error, Result};
+pub use open::S3Access;
 use tails::Tails;
 pub(crate) use uncommitted::Uncommitted;
-pub(crate) use upload::Upload;
+pub(crate) use upload::{Spool, Upload};
 
 const CREATE_ATTEMPTS: usize = 4;
 
@@ -128,6 +129,10 @@ impl Store {
         self.objects.put(&self.path(name)?, bytes.into().into()).await.map(drop).map_err(self.failure(name))
     }
 
+    pub(crate) async fn copy(&self, from: &str, to: &str) -> Result<()> {
+        self.objects.copy(&self.path(from)?, &self.path(to)?).await.map_err(self.failure(to))
+    }
+
     /// Writes a file that never changes and will soon be read again.
     pub(crate) async fn put_and_keep(&self, name: &str, bytes: Bytes) -> Result<()> {
         self.tails.keep(self.path(name)?, 0, &bytes);
@@ -197,8 +202,18 @@ impl Store {
 
     /// Half-written files that a crash left on disk. The library stages its own as `<name>#<n>` and lists none.
     pub(crate) fn list_staged(&self, folder: &str) -> Vec<(PathBuf, Listed)> {
-        let entries = self.on_disk.iter().flat_map(|root| std::fs::read_dir(root.join(folder))).flatten().flatten();
-        let staged = entries.filter_map(|entry| {
+        let (mut folders, mut entries): (Vec<_>, _) =
+            (self.on_disk.iter().map(|root| root.join(folder)).collect(), vec![]);
+        while let Some(folder) = folders.pop() {
+            for entry in std::fs::read_dir(folder).into_iter().flatten().flatten() {
+                if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+                    folders.push(entry.path())
+                } else {
+                    entries.push(entry)
+                }
+            }
+        }
+        let staged = entries.into_iter().filter_map(|entry| {
             let name =
                 entry.file_name().into_string().ok().filter(|name| name.contains('#') || name.ends_with(".tmp"))?;
             let modified = jiff::Timestamp::try_from(entry.metadata().ok()?.modified().ok()?).ok()?;

@@ -10,7 +10,7 @@ use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey, AwsCredential};
 use object_store::azure::MicrosoftAzureBuilder;
 use object_store::gcp::GoogleCloudStorageBuilder;
 use object_store::local::LocalFileSystem;
-use object_store::{CredentialProvider, ObjectStore, RetryConfig};
+use object_store::{CredentialProvider, ObjectStore, RetryConfig, StaticCredentialProvider};
 use uuid::Uuid;
 
 use super::Store;
@@ -19,10 +19,28 @@ use crate::{Error, Result};
 /// Credentials are renewed this long before they expire.
 const CREDENTIAL_MARGIN: Duration = Duration::from_secs(300);
 
+/// How to reach S3, where that differs from what the environment says.
+#[derive(Clone, Default)]
+pub struct S3Access {
+    /// A URL, or a host that speaks HTTPS.
+    pub endpoint: Option<String>,
+    /// The bucket's region.
+    pub region: Option<String>,
+    /// An access key's id and secret.
+    pub key: Option<(String, String)>,
+}
+
 impl Store {
     /// Opens a folder, or an `s3://`, `gs://`, `az://` or `abfss://` address. Nothing is created.
     pub async fn open(address: &str) -> Result<Self> {
-        let (scheme, rest) = address.split_once("://").unwrap_or(("file", address));
+        Self::open_with(address, &S3Access::default()).await
+    }
+
+    /// The same, with settings that beat the environment's.
+    pub async fn open_with(address: &str, access: &S3Access) -> Result<Self> {
+        // Hadoop writes `file:/folder`.
+        let (scheme, rest) =
+            address.split_once("://").unwrap_or(("file", address.strip_prefix("file:").unwrap_or(address)));
         let scheme = scheme.to_ascii_lowercase();
         if scheme == "file" {
             return Self::on_disk(rest);
@@ -37,7 +55,7 @@ impl Store {
         // Callers retry for longer, and report while they do.
         let retry = RetryConfig { max_retries: 5, retry_timeout: Duration::from_secs(30), ..RetryConfig::default() };
         let objects: Arc<dyn ObjectStore> = match scheme.as_str() {
-            "s3" | "s3a" => Arc::new(s3(bucket).await?.with_retry(retry).build().map_err(unusable)?),
+            "s3" | "s3a" => Arc::new(s3(bucket, access).await?.with_retry(retry).build().map_err(unusable)?),
             "gs" => Arc::new(
                 GoogleCloudStorageBuilder::from_env().with_url(&root).with_retry(retry).build().map_err(unusable)?,
             ),
@@ -94,15 +112,22 @@ impl Store {
     }
 }
 
-async fn s3(bucket: &str) -> Result<AmazonS3Builder> {
+async fn s3(bucket: &str, access: &S3Access) -> Result<AmazonS3Builder> {
     let config = aws_config::load_defaults(aws_config::BehaviorVersion::latest()).await;
     let mut builder = AmazonS3Builder::from_env().with_bucket_name(bucket);
-    if let Some(region) = config.region() {
-        builder = builder.with_region(region.as_ref());
+    if let Some(region) = access.region.as_deref().or(config.region().map(AsRef::as_ref)) {
+        builder = builder.with_region(region);
     }
-    let endpoint = builder.get_config_value(&AmazonS3ConfigKey::S3Endpoint);
+    let given = access.endpoint.clone().map(|at| if at.contains("://") { at } else { format!("https://{at}") });
+    let endpoint = given.or(builder.get_config_value(&AmazonS3ConfigKey::S3Endpoint));
     if let Some(endpoint) = endpoint.as_deref().or(config.endpoint_url()) {
-        builder = builder.with_allow_http(endpoint.starts_with("http://")).with_endpoint(endpoint);
+        builder = builder
+            .with_allow_http(endpoint.starts_with("http://"))
+            .with_config(AmazonS3ConfigKey::S3Endpoint, endpoint);
+    }
+    if let Some((key_id, secret_key)) = access.key.clone() {
+        let fixed = StaticCredentialProvider::new(AwsCredential { key_id, secret_key, token: None });
+        return Ok(builder.with_credentials(Arc::new(fixed)));
     }
     let missing =
         || Error::Refused("found no AWS credentials; set AWS_PROFILE, or AWS_ACCESS_KEY_ID and its secret".into());

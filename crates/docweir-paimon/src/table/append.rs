@@ -1,14 +1,15 @@
 //! Publishes new rows, hiding those that they replace.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::levels::APPEND_LEVELS_MAX;
-use super::{Change, Kind, LiveFile, MERGE_WAYS, Table, View, place};
-use crate::data::{NewFile, Origin, RunWriter};
+use super::changelog::changelog;
+use super::evict::evictions;
+use super::{Change, Kind, LiveFile, MERGE_WAYS, Table, View, by_bucket, levels};
+use crate::data::{HOMELESS, NewFile, Origin, RunWriter, chains};
+use crate::format::bucket::Bucket;
+use crate::options::{Buckets, Changelog};
 use crate::store::Uncommitted;
-use crate::upkeep::smallest_levels;
 use crate::{Claim, Error, Result, Warehouse};
 
 /// The beginning of an append, from which any number of writers can start.
@@ -18,9 +19,9 @@ use crate::{Claim, Error, Result, Warehouse};
 pub struct Draft {
     pub(crate) home: Warehouse,
     pub(crate) origin: Origin,
-    pub(crate) target_file_bytes: u64,
+    /// The table when the draft began.
+    pub(crate) view: View,
     pub(crate) files: Arc<Uncommitted>,
-    sweep: u64,
 }
 
 impl Draft {
@@ -30,7 +31,23 @@ impl Draft {
     }
 
     pub(crate) fn check_unswept(&self, view: &View) -> Result<()> {
-        if view.state.notes.sweep == self.sweep { Ok(()) } else { Err(Error::Conflict("it removed uncommitted files")) }
+        let is_unswept = view.state.notes.sweep == self.view.state.notes.sweep;
+        if is_unswept { Ok(()) } else { Err(Error::Conflict("it removed uncommitted files")) }
+    }
+
+    /// The buckets, tombstones and changelog of a draft rest on the rows that the table had when it began.
+    fn check_unovertaken(&self, view: &View) -> Result<()> {
+        let Origin::Append { sequence } = self.origin else { return Ok(()) };
+        let rests_on_rows = !view.options.vectors
+            || view.options.changelog != Changelog::None
+            || !view.schema.partition_keys().is_empty();
+        let has_newer_rows = view.state.files.iter().any(|file| file.data.meta.max_sequence >= sequence);
+        let has_other_buckets =
+            view.options.buckets == Buckets::Dynamic && !Arc::ptr_eq(&view.state.assigner, &self.view.state.assigner);
+        if (rests_on_rows && has_newer_rows) || has_other_buckets {
+            return Err(Error::Conflict("it wrote rows"));
+        }
+        Ok(())
     }
 }
 
@@ -53,17 +70,22 @@ impl Table {
     }
 
     pub(crate) fn draft_as(&self, origin: Origin) -> Draft {
-        let view = self.view();
-        let (target_file_bytes, sweep) = (view.options.target_file_bytes, view.state.notes.sweep);
         let files = Arc::new(Uncommitted::new(self.store().clone()));
-        Draft { home: self.home.clone(), origin, target_file_bytes, files, sweep }
+        Draft { home: self.home.clone(), origin, view: self.view(), files }
     }
 
     /// Commits a draft's files and a checkpoint as one snapshot, which is durable on return.
     ///
     /// After an error the commit may have landed all the same: the checkpoint of the reopened table tells.
     pub async fn append(&self, draft: &Draft, files: Vec<NewFile>, terms: Terms<'_>) -> Result<()> {
-        let files = self.flatten(draft, files).await?;
+        let files = self.flatten(draft, self.house(draft, files).await?).await?;
+        let view = self.view();
+        let changelog = match view.options.changelog {
+            Changelog::None => vec![],
+            _ => changelog(draft, &view, &files).await?,
+        };
+        let buckets = by_bucket(&self.as_live(&files).await?);
+
         let mut turn = self.turn().await;
         loop {
             let view = self.view();
@@ -74,18 +96,29 @@ impl Table {
             if terms.expected != view.state.checkpoint() || files.first().is_some_and(has_landed) {
                 return Err(Error::Conflict("it moved the checkpoint"));
             }
-            let mut change = Change { draft: Some(draft.clone()), ..Change::new(Kind::Append, &view) };
-            change.added = self.placed(&view.state.files, &files).await?;
-            if !files.is_empty() && level_count(view.state.files.iter().chain(&change.added)) > APPEND_LEVELS_MAX {
-                drop(turn);
-                self.make_room().await?;
-                turn = self.turn().await;
-                continue;
+            let mut change =
+                Change { draft: Some(draft.clone()), changelog: changelog.clone(), ..Change::new(Kind::Append, &view) };
+            let stored = view.state.buckets();
+            let existing = |bucket: &Bucket| stored.get(bucket).map_or(&[][..], Vec::as_slice);
+            let placed =
+                buckets.iter().map(|(bucket, new)| levels::for_append(&view, existing(bucket), new).ok_or(bucket));
+            match placed.collect::<Result<Vec<_>, _>>() {
+                Ok(placed) => change.added = placed.concat(),
+                Err(crowded) => {
+                    drop(turn);
+                    self.make_room(crowded).await?;
+                    turn = self.turn().await;
+                    continue;
+                }
             }
-            for new in &files {
+            if !files.is_empty() {
                 draft.check_unswept(&view)?;
+                draft.check_unovertaken(&view)?;
+                change.hashes = view.state.assigner.save(&view).await?;
+            }
+            for new in files.iter().filter(|_| view.options.vectors) {
                 change.hidden.add(new.file.name(), new.tombstones.clone());
-                change.hidden.add_keys_of(self.store(), &new.file, None, &view.state.files).await?;
+                change.hidden.add_keys_of(self.store(), &new.file, None, existing(&new.file.bucket)).await?;
             }
             change.notes.checkpoint = Some(terms.checkpoint.to_owned());
             if turn.commit(&view, change).await? {
@@ -94,40 +127,55 @@ impl Table {
         }
     }
 
-    /// `new` on levels where they overlap neither `existing` nor each other.
-    pub(crate) async fn placed(&self, existing: &[LiveFile], new: &[NewFile]) -> Result<Vec<LiveFile>> {
-        let files: Vec<_> = new.iter().map(|new| &*new.file).collect();
-        let levels = place(existing.iter().map(|file| &*file.data), &files);
-        let mut placed = Vec::new();
-        for (file, level) in files.into_iter().zip(levels) {
-            let schema = self.loader.schema(file.meta.schema_id).await?;
-            placed.push(LiveFile { data: Arc::new(file.on_level(level)), schema, vector: None });
+    /// New files as they will be in a snapshot, but for their levels.
+    pub(crate) async fn as_live(&self, new: &[NewFile]) -> Result<Vec<LiveFile>> {
+        let mut live = Vec::new();
+        for NewFile { file, .. } in new {
+            live.push(LiveFile {
+                data: file.clone(),
+                schema: self.loader.schema(file.meta.schema_id).await?,
+                vector: None,
+            });
         }
-        Ok(placed)
+        Ok(live)
+    }
+
+    /// In a partitioned table, replaces deletes of unknown partition by tombstones wherever a row has to go.
+    async fn house(&self, draft: &Draft, files: Vec<NewFile>) -> Result<Vec<NewFile>> {
+        let view = self.view();
+        if files.is_empty() || view.schema.partition_keys().is_empty() {
+            return Ok(files);
+        }
+        let tombstones = evictions(draft, &view, &files).await?;
+        let (homeless, housed): (Vec<_>, Vec<_>) =
+            files.into_iter().partition(|new| new.file.bucket.number == HOMELESS);
+        self.store().delete(homeless.iter().map(|new| new.file.path()).collect::<Vec<_>>()).await?;
+        Ok([tombstones, housed].concat())
     }
 
     /// Merges a draft's own files while they lie too deep. Keys that arrive out of text order do that.
     async fn flatten(&self, draft: &Draft, mut files: Vec<NewFile>) -> Result<Vec<NewFile>> {
-        loop {
-            let stacked = self.placed(&[], &files).await?;
-            let depth = level_count(&stacked);
-            if depth <= MERGE_WAYS {
-                return Ok(files);
+        for mut stacked in by_bucket(&self.as_live(&files).await?).into_values() {
+            while let mut chains = chains(&stacked)
+                && chains.len() > MERGE_WAYS
+            {
+                chains.sort_by_cached_key(|chain| chain.iter().map(LiveFile::bytes).sum::<u64>());
+                let untouched = chains.split_off(MERGE_WAYS.min(chains.len() - MERGE_WAYS + 1));
+                let (inputs, _memory) = (chains.concat(), self.home.urgent_merge.acquire().await);
+                let merged = self.merge(draft, &self.view(), &inputs, true).await?;
+                stacked = [untouched.concat(), self.as_live(&merged).await?].concat();
+                files.retain(|file| inputs.iter().all(|input| input.name() != file.file.name()));
+                files.extend(merged);
+                self.store().delete(inputs.iter().map(|input| input.data.path()).collect::<Vec<_>>()).await?;
             }
-            assert!(files.iter().all(|file| file.tombstones.is_empty()), "deletes must arrive in key order");
-            let inputs = smallest_levels(&stacked, MERGE_WAYS.min(depth - MERGE_WAYS + 1));
-            let _memory = self.home.urgent_merge.acquire().await;
-            let merged = self.merge(draft, &self.view(), &inputs).await?;
-            files.retain(|file| inputs.iter().all(|input| input.name() != file.file.name()));
-            files.extend(merged);
-            self.store().delete(inputs.iter().map(|input| input.data.path()).collect::<Vec<_>>()).await?;
         }
+        Ok(files)
     }
 
     /// Compaction has fallen behind, so the writer does some itself, or waits for the one that is running.
-    async fn make_room(&self) -> Result<()> {
+    async fn make_room(&self, bucket: &Bucket) -> Result<()> {
         let _memory = self.home.urgent_merge.acquire().await;
-        match self.level_merge() {
+        match self.level_merge(bucket) {
             Some(compaction) => self.compact(compaction).await,
             None => {
                 tokio::time::sleep(Duration::from_millis(100)).await;
@@ -135,8 +183,4 @@ impl Table {
             }
         }
     }
-}
-
-fn level_count<'a>(files: impl IntoIterator<Item = &'a LiveFile>) -> usize {
-    files.into_iter().map(|file| file.data.meta.level).collect::<BTreeSet<_>>().len()
 }

@@ -7,12 +7,15 @@ use futures::future::try_join_all;
 use tokio::sync::MutexGuard;
 
 use super::hide::index_entries;
-use super::{Draft, Hidden, LiveFile, State, Table, View};
-use crate::format::manifest::{self, ADD, DELETE, Entry, INDEX_MANIFEST, MANIFEST, MANIFEST_LIST, ManifestMeta};
+use super::{Draft, Hidden, LiveFile, State, Table, View, by_bucket};
+use crate::format::manifest::{
+    self, ADD, DELETE, Entry, INDEX_MANIFEST, IndexEntry, MANIFEST, MANIFEST_LIST, ManifestMeta,
+};
 use crate::format::snapshot::{self, Claim, Notes, Snapshot};
 use crate::format::{OURS, new_name};
 use crate::iceberg::{Mirror, Step};
-use crate::{Error, Result};
+use crate::upkeep::holds_dead_rows;
+use crate::{Error, NewFile, Result, Schema};
 
 const RACES_MAX: usize = 32;
 /// Keeps a manifest of ordinary entries near Paimon's 8 MB.
@@ -33,6 +36,9 @@ pub(crate) struct Change {
     pub draft: Option<Draft>,
     pub removed: Vec<LiveFile>,
     pub hidden: Hidden,
+    pub changelog: Vec<NewFile>,
+    /// All index files of dynamic buckets.
+    pub hashes: Arc<[IndexEntry]>,
     pub notes: Notes,
     pub merge_manifests: bool,
 }
@@ -46,6 +52,8 @@ impl Change {
             draft: None,
             removed: vec![],
             hidden: Hidden::default(),
+            changelog: vec![],
+            hashes: view.state.hashes.clone(),
             notes,
             merge_manifests: false,
         }
@@ -144,11 +152,11 @@ impl Metadata {
         name
     }
 
-    fn add_manifests(&mut self, entries: &[Entry], schema_id: i64) -> Vec<ManifestMeta> {
+    fn add_manifests(&mut self, entries: &[Entry], schema: &Schema) -> Vec<ManifestMeta> {
         let manifest = |entries: &[Entry]| {
             let bytes = MANIFEST.encode(entries, &[]);
             let size = bytes.len();
-            ManifestMeta::new(self.add("manifest", bytes), size, entries, schema_id)
+            ManifestMeta::new(self.add("manifest", bytes), size, entries, schema)
         };
         entries.chunks(MANIFEST_ENTRIES_MAX).map(manifest).collect()
     }
@@ -160,39 +168,47 @@ async fn next_state(base: &View, change: &Change, now_ms: i64) -> Result<(State,
     let gone: HashSet<_> = change.removed.iter().map(LiveFile::name).collect();
     let kept = before.files.iter().filter(|file| !gone.contains(file.name()));
     let mut files: Vec<_> = kept.chain(&change.added).cloned().collect();
-    change.hidden.write(&base.store, &mut files, &change.removed).await?;
+    change.hidden.write(base, &mut files, &change.removed).await?;
 
-    let metas = |files: &[LiveFile]| files.iter().map(|file| file.data.meta.clone()).collect::<Vec<_>>();
-    let entries = |kind, files: Vec<_>| files.into_iter().map(|file| Entry::new(kind, file)).collect::<Vec<_>>();
-    let mut delta = entries(DELETE, [before.strays.clone(), metas(&change.removed)].concat());
+    let entries = |kind, files: &[LiveFile]| files.iter().map(|file| file.data.entry(kind)).collect::<Vec<_>>();
+    let mut delta = entries(DELETE, &[&before.strays[..], &change.removed].concat());
     let removes_files = !delta.is_empty();
-    delta.extend(entries(ADD, metas(&change.added)));
+    delta.extend(entries(ADD, &change.added));
 
     let mut notes = change.notes.clone();
     let mut metadata = Metadata::default();
     let mut manifests = before.manifests.clone();
     if change.merge_manifests || manifests_are_due(base, now_ms) {
-        let live = entries(ADD, [metas(&before.files), before.strays.clone()].concat());
-        manifests = metadata.add_manifests(&live, schema_id);
+        let live = entries(ADD, &[&before.files[..], &before.strays].concat());
+        manifests = metadata.add_manifests(&live, &base.schema);
         notes.stale_since_ms = None;
     }
     let base_manifest_list = metadata.add("manifest-list", MANIFEST_LIST.encode(&manifests, &[]));
-    let delta_manifests = metadata.add_manifests(&delta, schema_id);
+    let delta_manifests = metadata.add_manifests(&delta, &base.schema);
     let delta_manifest_list = metadata.add("manifest-list", MANIFEST_LIST.encode(&delta_manifests, &[]));
     manifests.extend(delta_manifests);
+    let changes: Vec<_> = change.changelog.iter().map(|new| new.file.entry(ADD)).collect();
+    let changelog = metadata.add_manifests(&changes, &base.schema);
+    let changelog_manifest_list =
+        (!changes.is_empty()).then(|| metadata.add("manifest-list", MANIFEST_LIST.encode(&changelog, &[])));
 
     let id = before.id() + 1;
     let mut index_manifest = before.snapshot.index_manifest.clone();
     if !delta.is_empty() || !before.ours || schema_id != before.snapshot.schema_id {
         notes.content_snapshot = id;
-        let index = index_entries(&files);
+        let index = [&index_entries(&files), &change.hashes[..]].concat();
         index_manifest = (!index.is_empty()).then(|| metadata.add("index-manifest", INDEX_MANIFEST.encode(index, &[])));
     }
     if removes_files {
         notes.stale_since_ms.get_or_insert(now_ms);
     }
     // No row was hidden before its file was written, so rewriting old files moves this bound forward.
-    let oldest_with_hidden = files.iter().filter(|file| file.vector.is_some()).map(LiveFile::created_ms).min();
+    let oldest_with_hidden = match base.options.vectors {
+        true => files.iter().filter(|file| file.vector.is_some()).map(LiveFile::created_ms).min(),
+        false => {
+            by_bucket(&files).values().filter(|all| holds_dead_rows(all)).flatten().map(LiveFile::created_ms).min()
+        }
+    };
     notes.hidden_since_ms = oldest_with_hidden.map(|created| created.max(notes.hidden_since_ms.unwrap_or(now_ms)));
 
     let signed_rows = |entry: &Entry| if entry.kind == ADD { entry.file.rows } else { -entry.file.rows };
@@ -202,7 +218,8 @@ async fn next_state(base: &View, change: &Change, now_ms: i64) -> Result<(State,
         schema_id,
         base_manifest_list,
         delta_manifest_list,
-        changelog_manifest_list: None,
+        changelog_record_count: changelog_manifest_list.as_ref().map(|_| changes.iter().map(signed_rows).sum()),
+        changelog_manifest_list,
         index_manifest,
         commit_user: format!("{OURS}{}", notes.claim.epoch),
         commit_identifier: id,
@@ -213,7 +230,8 @@ async fn next_state(base: &View, change: &Change, now_ms: i64) -> Result<(State,
         delta_record_count: Some(delta.iter().map(signed_rows).sum()),
         properties: Some(notes.properties()),
     };
-    Ok((State { snapshot, notes, manifests, files, strays: vec![], ours: true }, metadata.0))
+    let (hashes, assigner) = (change.hashes.clone(), before.assigner.clone());
+    Ok((State { snapshot, notes, manifests, files, strays: vec![], hashes, assigner, ours: true }, metadata.0))
 }
 
 fn manifests_are_due(view: &View, now_ms: i64) -> bool {

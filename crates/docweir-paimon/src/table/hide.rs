@@ -7,12 +7,13 @@ use arrow_array::{Array, StringArray};
 use futures::{StreamExt, TryStreamExt, stream};
 use roaring::RoaringBitmap;
 
-use super::LiveFile;
 use super::state::Vector;
-use crate::data::{DataFile, FileReader, locate};
+use super::{LiveFile, View};
+use crate::data::{DataFile, FileReader, first_at_least, locate};
 use crate::format::manifest::{self, IndexEntry};
 use crate::format::new_name;
 use crate::format::vectors::IndexFile;
+use crate::options::Buckets;
 use crate::{Result, Store};
 
 /// A commit rewrites every index file that it touches, so they stay small.
@@ -76,13 +77,21 @@ impl Hidden {
     }
 
     /// Gives `files` their new vectors. The other vectors of a touched index file move along.
-    pub async fn write(&self, store: &Store, files: &mut [LiveFile], removed: &[LiveFile]) -> Result<()> {
-        let changed = files.iter().filter(|file| self.0.contains_key(file.name())).chain(removed);
-        let touched: HashSet<_> = changed.filter_map(|file| Some(file.vector.as_ref()?.index_file.clone())).collect();
-        let moves = |file: &LiveFile| file.vector.as_ref().is_some_and(|vector| touched.contains(&vector.index_file));
-        let (mut index, mut owners) = (IndexFile::default(), Vec::new());
-        let rewritten: Vec<_> =
+    pub async fn write(&self, base: &View, files: &mut [LiveFile], removed: &[LiveFile]) -> Result<()> {
+        // In any other table, Java's next commit would keep one index file of a bucket and revive the rest's rows.
+        let may_split = base.options.buckets == Buckets::Fixed(1) && base.schema.partition_keys().is_empty();
+        let unit = |file: &LiveFile| {
+            let index_file = file.vector.as_ref().filter(|_| may_split).map(|vector| vector.index_file.clone());
+            (file.data.bucket.clone(), index_file)
+        };
+        let changed = files.iter().filter(|file| self.0.contains_key(file.name()));
+        let touched: HashSet<_> =
+            changed.chain(removed.iter().filter(|file| file.vector.is_some())).map(unit).collect();
+        let moves = |file: &LiveFile| file.vector.is_some() && touched.contains(&unit(file));
+        let (store, mut index, mut owners) = (base.store(), IndexFile::default(), Vec::new());
+        let mut rewritten: Vec<_> =
             files.iter_mut().filter(|file| self.0.contains_key(file.name()) || moves(file)).collect();
+        rewritten.sort_by(|a, b| a.data.bucket.cmp(&b.data.bucket));
         let mut rewritten = rewritten.into_iter().peekable();
         while let Some(file) = rewritten.next() {
             let mut hidden = file.hidden(store).await?;
@@ -90,8 +99,9 @@ impl Hidden {
                 hidden |= more;
             }
             index.push(file.name().to_owned(), hidden);
+            let ends_bucket = rewritten.peek().is_none_or(|next| next.data.bucket != file.data.bucket);
             owners.push(file);
-            if index.bytes.len() >= INDEX_FILE_BYTES || rewritten.peek().is_none() {
+            if ends_bucket || (may_split && index.bytes.len() >= INDEX_FILE_BYTES) {
                 let IndexFile { bytes, ranges } = std::mem::take(&mut index);
                 let (index_file, index_bytes) = (new_name("index", ""), bytes.len() as i64);
                 store.put_and_keep(&manifest::index_path(&index_file), bytes.into()).await?;
@@ -114,20 +124,20 @@ async fn visible_positions(store: Store, file: LiveFile, keys: StringArray) -> R
 }
 
 impl LiveFile {
-    /// Whether the file's key range meets that of `keys`, which are sorted.
+    /// Whether any of `keys`, which are sorted, lies in the file's range.
     pub(super) fn may_hold(&self, keys: &StringArray) -> bool {
-        let (min, max) = (self.data.min_key.as_str(), self.data.max_key.as_str());
-        !keys.is_empty() && keys.value(0) <= max && min <= keys.value(keys.len() - 1)
+        let first = first_at_least(keys, 0, self.data.min_key.as_bytes());
+        first < keys.len() && keys.value(first) <= self.data.max_key.as_str()
     }
 }
 
-/// The index manifest of a snapshot that holds `files`.
+/// The entries for the vectors of `files` in an index manifest.
 pub(super) fn index_entries(files: &[LiveFile]) -> Vec<IndexEntry> {
-    let mut vectors: Vec<_> = files.iter().filter_map(|file| file.vector.as_deref()).collect();
-    vectors.sort_by_key(|vector| (&vector.index_file, vector.range.offset));
-    let entry = |group: &[&Vector]| {
-        let ranges = group.iter().map(|vector| vector.range.clone()).collect();
-        IndexEntry::new(group[0].index_file.clone(), group[0].index_bytes, ranges)
+    let mut vectors: Vec<_> = files.iter().filter_map(|file| Some((file.vector.as_deref()?, &*file.data))).collect();
+    vectors.sort_by_key(|(vector, _)| (&vector.index_file, vector.range.offset));
+    let entry = |group: &[(&Vector, &DataFile)]| {
+        let ((first, file), ranges) = (group[0], group.iter().map(|(vector, _)| vector.range.clone()).collect());
+        IndexEntry::vectors(&file.bucket, first.index_file.clone(), first.index_bytes, ranges)
     };
-    vectors.chunk_by(|a, b| a.index_file == b.index_file).map(entry).collect()
+    vectors.chunk_by(|a, b| a.0.index_file == b.0.index_file).map(entry).collect()
 }

@@ -1,16 +1,45 @@
-//! Gives files levels. A key is visible once, so a level only has to keep overlapping files apart.
+//! Gives a bucket's new files their levels.
 
-use crate::data::DataFile;
+use std::collections::BTreeSet;
 
-/// The highest of the 32 levels. Level 0 stays empty, because batch readers skip it.
-const TOP: i32 = 31;
+use super::{LiveFile, View};
+use crate::data::{DataFile, chains};
+use crate::options::LEVELS_MAX;
+use crate::upkeep::runs;
+
+const TOP: i32 = LEVELS_MAX - 1;
+
 /// The levels that an append may fill. The others are kept free for the output of compactions.
-pub const APPEND_LEVELS_MAX: usize = 24;
+const APPEND_LEVELS_MAX: usize = 24;
 /// The levels that one merge reads at once, each holding a row group in memory.
 pub const MERGE_WAYS: usize = 8;
 
+/// `new` on their levels in a bucket that holds `existing`; nothing if it has to be compacted first.
+pub fn for_append(view: &View, existing: &[LiveFile], new: &[LiveFile]) -> Option<Vec<LiveFile>> {
+    if view.options.vectors {
+        let placed = apart(existing, new);
+        let levels: BTreeSet<_> = existing.iter().chain(&placed).map(LiveFile::level).collect();
+        return (levels.len() <= APPEND_LEVELS_MAX).then_some(placed);
+    }
+    // Without vectors, newer rows lie on lower levels.
+    let highest = existing.iter().map(LiveFile::level).min().map_or(view.options.top_level, |lowest| lowest - 1);
+    let chains = chains(new);
+    let is_seen = view.options.lowest_level() == 0 || highest >= chains.len() as i32;
+    let levels = (0..).map(|depth| (highest - depth).max(0));
+    let placed =
+        chains.iter().zip(levels).flat_map(|(chain, level)| chain.iter().map(move |file| file.on_level(level)));
+    (is_seen && runs(existing).len() + chains.len() <= APPEND_LEVELS_MAX).then(|| placed.collect())
+}
+
+/// With vectors a key is visible once, so a level only has to keep overlapping files apart.
+pub fn apart(existing: &[LiveFile], new: &[LiveFile]) -> Vec<LiveFile> {
+    let levels =
+        place(existing.iter().map(|file| &*file.data), &new.iter().map(|file| &*file.data).collect::<Vec<_>>());
+    new.iter().zip(levels).map(|(file, level)| file.on_level(level)).collect()
+}
+
 /// Puts each new file on the highest level where it overlaps nothing. Too deep a stack goes below 1.
-pub fn place<'a>(existing: impl IntoIterator<Item = &'a DataFile>, new: &[&'a DataFile]) -> Vec<i32> {
+fn place<'a>(existing: impl IntoIterator<Item = &'a DataFile>, new: &[&'a DataFile]) -> Vec<i32> {
     // Each level's files, in key order.
     let mut levels: Vec<Vec<&DataFile>> = vec![vec![]; TOP as usize];
     for file in existing {

@@ -10,9 +10,11 @@ use super::state::Vector;
 use super::{LiveFile, State, View};
 use crate::data::DataFile;
 use crate::format::avro;
-use crate::format::manifest::{self, ADD, DELETION_VECTORS, Entry, FileMeta, IndexEntry, ManifestMeta};
+use crate::format::bucket::Bucket;
+use crate::format::manifest::{self, ADD, DELETION_VECTORS, Entry, HASHES, IndexEntry, ManifestMeta};
 use crate::format::schema::{self, SchemaFile};
 use crate::format::snapshot::{self, Notes, Snapshot};
+use crate::options::Buckets;
 use crate::{Error, Options, Result, Schema, Store};
 
 pub(crate) struct Loader {
@@ -62,7 +64,7 @@ impl Loader {
         let mut state = State::default();
         if let Some(snapshot) = snapshot {
             let altered = schema.loses_columns_of(&*self.schema(snapshot.schema_id).await?);
-            state = self.state(snapshot).await?;
+            state = self.state(snapshot, &options).await?;
             if !state.ours || altered {
                 state.notes = self.notes_after_foreign_change(state.id(), now_ms).await?;
             }
@@ -97,7 +99,8 @@ impl Loader {
         let Some(snapshot) = found else { return Ok(None) };
         let schema = self.schema(snapshot.schema_id).await?;
         let options = Arc::new(Options::parse(&schema.options)?);
-        Ok(Some(View { store: self.store.clone(), state: Arc::new(self.state(snapshot).await?), schema, options }))
+        let state = Arc::new(self.state(snapshot, &options).await?);
+        Ok(Some(View { store: self.store.clone(), state, schema, options }))
     }
 
     pub async fn records<T: DeserializeOwned>(&self, name: &str) -> Result<Vec<T>> {
@@ -113,22 +116,33 @@ impl Loader {
     }
 
     /// The files that `manifests` add and do not remove, in the order of their adding.
-    pub async fn live_files(&self, manifests: &[ManifestMeta]) -> Result<Vec<FileMeta>> {
+    pub async fn live_files(&self, manifests: &[ManifestMeta]) -> Result<Vec<DataFile>> {
         let reads: Vec<_> = manifests.iter().map(|manifest| self.records::<Entry>(&manifest.name)).collect();
         let entries = stream::iter(reads).buffered(8).try_concat().await?;
         // The last entry about a file on a level decides.
         let mut decided = HashSet::new();
         let last = entries.into_iter().rev().filter(|each| decided.insert((each.file.name.clone(), each.file.level)));
-        let mut live = Vec::new();
-        for entry in last.filter(|entry| entry.kind == ADD) {
-            if entry.bucket != 0 || entry.file.external_path.is_some() || !entry.file.name.ends_with(".parquet") {
-                let name = entry.file.name;
-                return Err(Error::Refused(format!("{name} is not a Parquet file in bucket-0; sync into a new table")));
-            }
-            live.push(entry.file);
-        }
+        let mut live = self.files(last.filter(|entry| entry.kind == ADD).collect()).await?;
         live.reverse();
         Ok(live)
+    }
+
+    /// The files that `entries` name.
+    pub async fn files(&self, entries: Vec<Entry>) -> Result<Vec<DataFile>> {
+        let (mut buckets, mut files) = (HashMap::new(), Vec::new());
+        for Entry { partition, bucket, total_buckets, file, .. } in entries {
+            if file.external_path.is_some() || !file.name.ends_with(".parquet") {
+                return Err(Error::Refused(format!(
+                    "{} is not a Parquet file in the table's folder, and docweir reads no ORC or Avro; sync into a new table",
+                    file.name
+                )));
+            }
+            let schema = self.schema(file.schema_id).await?;
+            let new = || Arc::new(Bucket::new(&schema, partition.to_vec(), bucket, total_buckets));
+            let bucket = buckets.entry((partition.to_vec(), bucket, total_buckets)).or_insert_with(new);
+            files.push(DataFile::new(bucket.clone(), file)?);
+        }
+        Ok(files)
     }
 
     pub async fn index(&self, snapshot: &Snapshot) -> Result<Vec<IndexEntry>> {
@@ -138,8 +152,9 @@ impl Loader {
         }
     }
 
-    async fn state(&self, snapshot: Snapshot) -> Result<State> {
+    async fn state(&self, snapshot: Snapshot, options: &Options) -> Result<State> {
         let (manifests, index) = futures::try_join!(self.manifests(&snapshot), self.index(&snapshot))?;
+        let (hashes, index): (Vec<_>, Vec<_>) = index.into_iter().partition(|entry| entry.index_type == HASHES);
         let mut vectors = HashMap::new();
         for entry in index.into_iter().filter(|entry| entry.index_type == DELETION_VECTORS) {
             for range in entry.ranges.into_iter().flatten().flatten() {
@@ -147,14 +162,28 @@ impl Loader {
                 vectors.insert(vector.range.data_file.clone(), Arc::new(vector));
             }
         }
-        let (strays, visible): (_, Vec<_>) =
-            self.live_files(&manifests).await?.into_iter().partition(|file| file.level == 0);
-        let mut files = Vec::new();
-        for meta in visible {
-            let (schema, vector) = (self.schema(meta.schema_id).await?, vectors.remove(&meta.name));
-            files.push(LiveFile { data: Arc::new(DataFile::new(meta)?), schema, vector });
+        let (mut files, mut strays) = (Vec::new(), Vec::new());
+        for data in self.live_files(&manifests).await? {
+            if matches!(options.buckets, Buckets::Fixed(count) if count != data.bucket.total) {
+                return Err(Error::Refused(format!(
+                    "the option bucket is not the {} that files were written with; set it back, or rescale the table",
+                    data.bucket.total
+                )));
+            }
+            let (schema, vector) = (self.schema(data.meta.schema_id).await?, vectors.remove(data.name()));
+            let kept = if options.vectors && data.meta.level == 0 { &mut strays } else { &mut files };
+            kept.push(LiveFile { data: Arc::new(data), schema, vector });
         }
-        let notes = snapshot.notes()?;
-        Ok(State { ours: notes.is_some(), notes: notes.unwrap_or_default(), snapshot, manifests, files, strays })
+        let (notes, hashes, assigner) = (snapshot.notes()?, hashes.into(), Arc::default());
+        Ok(State {
+            ours: notes.is_some(),
+            notes: notes.unwrap_or_default(),
+            snapshot,
+            manifests,
+            files,
+            strays,
+            hashes,
+            assigner,
+        })
     }
 }

@@ -1,10 +1,14 @@
 //! An open table: its newest state, and the commits that change it.
 
 mod append;
+mod assign;
+mod changelog;
 mod commit;
+mod evict;
 mod hide;
 mod levels;
 mod load;
+mod search;
 mod state;
 mod view;
 
@@ -13,14 +17,17 @@ use std::sync::{Arc, Mutex};
 
 use crate::format::{schema, snapshot};
 use crate::iceberg::Mirror;
+use crate::options::{LEVELS, LEVELS_MAX};
 use crate::{Error, Options, Result, Schema, Store, TableName, Warehouse};
 pub use append::{Draft, Terms};
 pub(crate) use commit::{Change, Kind};
 pub(crate) use hide::Hidden;
-pub(crate) use levels::{MERGE_WAYS, place};
+pub(crate) use levels::{MERGE_WAYS, apart};
 pub(crate) use load::Loader;
+pub use search::Marks;
+pub(crate) use state::by_bucket;
 pub use state::{LiveFile, State};
-pub use view::{Marks, View};
+pub use view::View;
 
 /// A table that several tasks can read and write at once.
 pub struct Table {
@@ -58,6 +65,7 @@ impl Table {
 
     /// Opens a table, which is first created with `schema` if it does not exist.
     pub async fn create(warehouse: &Warehouse, name: &TableName, schema: &Schema) -> Result<Self> {
+        let schema = with_enough_levels(schema.clone());
         Options::parse(&schema.options)?;
         let store = warehouse.store.folder(&name.folder());
         store.create(&schema::path(0), schema.encode(warehouse.now_ms())).await?;
@@ -98,7 +106,11 @@ impl Table {
 
     async fn reload(&self, mirror: &mut Mirror) -> Result<()> {
         let _evolving = self.evolving.lock().await;
-        let newest = self.loader.newest(self.home.now_ms()).await?.ok_or(Error::Conflict("it was removed"))?;
+        let mut newest = self.loader.newest(self.home.now_ms()).await?.ok_or(Error::Conflict("it was removed"))?;
+        let known = self.view().state;
+        if newest.state.hashes == known.hashes {
+            Arc::make_mut(&mut newest.state).assigner = known.assigner.clone();
+        }
         *self.newest.lock().unwrap() = newest;
         *mirror = Mirror::default();
         Ok(())
@@ -146,13 +158,28 @@ impl Table {
         }
     }
 
-    /// Stores table options, where they differ.
+    /// Stores table options, where they differ. One that decides where rows lie cannot change.
     pub async fn set_options(&self, options: &BTreeMap<String, String>) -> Result<()> {
         let with_options = |view: &View| {
             let mut schema = Schema::clone(&view.schema);
             schema.options.extend(options.clone());
-            schema
+            with_enough_levels(schema)
         };
+        let view = self.view();
+        for (key, value) in options.iter().filter(|(key, _)| Options::is_fixed(key)) {
+            if view.would_change(key, value) {
+                return Err(Error::Refused(format!(
+                    "the table was made with another {key} than {value}; leave that option out, or sync into a new table"
+                )));
+            }
+        }
         self.evolve(with_options).await.map(drop)
     }
+}
+
+fn with_enough_levels(mut schema: Schema) -> Schema {
+    if Options::parse(&schema.options).is_ok_and(|options| options.lowest_level() > 0) {
+        schema.options.insert(LEVELS.to_owned(), LEVELS_MAX.to_string());
+    }
+    schema
 }

@@ -1,11 +1,14 @@
 //! What one snapshot holds.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use roaring::RoaringBitmap;
 
+use super::assign::Assigner;
 use crate::data::{ColumnStats, DataFile, column_stats};
-use crate::format::manifest::{self, FileMeta, ManifestMeta, VectorRange};
+use crate::format::bucket::Bucket;
+use crate::format::manifest::{self, IndexEntry, ManifestMeta, VectorRange};
 use crate::format::snapshot::{Claim, Notes, Snapshot};
 use crate::format::vectors;
 use crate::{Error, Result, Schema, Store};
@@ -18,8 +21,12 @@ pub struct State {
     pub(crate) notes: Notes,
     pub(crate) manifests: Vec<ManifestMeta>,
     pub(crate) files: Vec<LiveFile>,
-    /// Level-0 files, which another engine wrote and no batch reader sees. The next commit removes them.
-    pub(crate) strays: Vec<FileMeta>,
+    /// Another engine's files on level 0 of a table with vectors, which no batch reader sees. The next commit removes them.
+    pub(crate) strays: Vec<LiveFile>,
+    /// The index files of dynamic buckets.
+    pub(crate) hashes: Arc<[IndexEntry]>,
+    /// Knows `hashes`, and is handed on for as long as only this process changes them.
+    pub(crate) assigner: Arc<Assigner>,
     /// Whether docweir made this snapshot, and so knows its index manifest to be tidy.
     pub(crate) ours: bool,
 }
@@ -72,10 +79,27 @@ impl State {
         &self.files
     }
 
-    /// The rows that a query sees.
+    /// Whether another engine has left rows that the next commit will drop.
+    pub fn has_strays(&self) -> bool {
+        !self.strays.is_empty()
+    }
+
+    pub(crate) fn buckets(&self) -> BTreeMap<Arc<Bucket>, Vec<LiveFile>> {
+        by_bucket(&self.files)
+    }
+
+    /// The rows that a query sees. Without deletion vectors, replaced and deleted ones count until they are merged.
     pub fn rows(&self) -> u64 {
         self.files.iter().map(|file| file.rows() - file.hidden_rows()).sum()
     }
+}
+
+pub(crate) fn by_bucket(files: &[LiveFile]) -> BTreeMap<Arc<Bucket>, Vec<LiveFile>> {
+    let mut buckets = BTreeMap::<_, Vec<_>>::new();
+    for file in files {
+        buckets.entry(file.data.bucket.clone()).or_default().push(file.clone());
+    }
+    buckets
 }
 
 impl LiveFile {
@@ -96,6 +120,18 @@ impl LiveFile {
 
     pub(crate) fn name(&self) -> &str {
         self.data.name()
+    }
+
+    pub(crate) fn level(&self) -> i32 {
+        self.data.meta.level
+    }
+
+    pub(crate) fn on_level(&self, level: i32) -> Self {
+        Self { data: Arc::new(self.data.on_level(level)), ..self.clone() }
+    }
+
+    pub(crate) fn has_tombstones(&self) -> bool {
+        self.data.meta.delete_rows != Some(0)
     }
 
     pub(crate) fn created_ms(&self) -> i64 {

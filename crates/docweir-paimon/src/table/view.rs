@@ -1,16 +1,13 @@
 //! Reads one state of a table.
 
-use std::collections::{BTreeSet, HashMap};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
-use arrow_array::StringArray;
-use futures::{Stream, TryStreamExt, stream};
-use roaring::RoaringBitmap;
+use futures::{Stream, StreamExt, stream};
 
 use super::State;
-use crate::data::{FileReader, Hit, Merge, locate};
+use crate::data::Merge;
 use crate::format::binary_row::Datum;
-use crate::{ColumnType, Found, NewFile, Options, Result, Rows, Schema, Store};
+use crate::{ColumnType, Options, Result, Rows, Schema, Store};
 
 /// One snapshot of a table, seen through one schema.
 #[derive(Clone)]
@@ -19,30 +16,6 @@ pub struct View {
     pub(crate) state: Arc<State>,
     pub(crate) schema: Arc<Schema>,
     pub(crate) options: Arc<Options>,
-}
-
-/// The rows that a comparison has met, one bit each.
-#[derive(Default)]
-pub struct Marks(Mutex<HashMap<String, RoaringBitmap>>);
-
-impl Marks {
-    /// Marks every row of files that were just written.
-    pub fn cover(&self, files: &[NewFile]) {
-        for new in files {
-            self.0.lock().unwrap().entry(new.file.name().to_owned()).or_default().insert_range(..new.rows() as u32);
-        }
-    }
-
-    fn add(&self, file: &str, positions: &RoaringBitmap) {
-        let mut marks = self.0.lock().unwrap();
-        let marked = marks.entry(file.to_owned()).or_default();
-        *marked |= positions;
-        marked.optimize();
-    }
-
-    fn of(&self, file: &str) -> RoaringBitmap {
-        self.0.lock().unwrap().get(file).cloned().unwrap_or_default()
-    }
 }
 
 impl View {
@@ -63,6 +36,29 @@ impl View {
 
     pub(crate) fn store(&self) -> &Store {
         &self.store
+    }
+
+    /// The options in force.
+    pub fn options(&self) -> &Options {
+        &self.options
+    }
+
+    /// Whether setting an option would change how the table is kept.
+    pub fn would_change(&self, key: &str, value: &str) -> bool {
+        let mut options = self.schema.options.clone();
+        let before = options.insert(key.to_owned(), value.to_owned());
+        let is_renamed = key == "partition.default-name" && before.as_deref() != Some(value);
+        is_renamed || Options::parse(&options).ok().as_ref() != Some(&self.options)
+    }
+
+    /// Whether [`State::rows`] counts no replaced or deleted row.
+    pub fn counts_exactly(&self) -> bool {
+        self.options.vectors || !self.state.buckets().values().any(|files| crate::upkeep::holds_dead_rows(files))
+    }
+
+    /// Whether Iceberg metadata describes the table. Its readers can neither merge nor read milliseconds.
+    pub fn has_iceberg(&self) -> bool {
+        self.options.vectors && self.schema.columns.iter().all(|column| column.kind != ColumnType::LocalMillis)
     }
 
     /// Whether a file holds a column in an older type, which keeps Iceberg readers at an earlier state.
@@ -88,69 +84,12 @@ impl View {
         self.state.files.iter().filter_map(of_file).max().unwrap_or(0)
     }
 
-    /// Every row, in key order.
+    /// Every row: bucket after bucket, each in key order.
     pub fn scan(&self) -> impl Stream<Item = Result<Rows>> + use<> {
-        let merge = Merge::new(self.clone(), &self.state.files);
-        stream::try_unfold(merge, |mut merge| async { Ok(merge.next().await?.map(|stored| (stored.rows, merge))) })
-    }
-
-    /// Shows `visit` the visible rows with any of `keys`, which are sorted, and marks them.
-    pub async fn find(&self, keys: &StringArray, marks: &Marks, mut visit: impl FnMut(Found)) -> Result<()> {
-        for file in self.state.files.iter() {
-            if !file.may_hold(keys) {
-                continue;
-            }
-            let reader = FileReader::open(&self.store, &file.data).await?;
-            let mut hits = locate(&reader, keys).await?;
-            if hits.is_empty() {
-                continue;
-            }
-            let hidden = file.hidden(&self.store).await?;
-            hits.retain(|hit| !hidden.contains(hit.position));
-            let (asked, positions): (Vec<_>, RoaringBitmap) =
-                hits.into_iter().map(|Hit { asked, position }| (asked, position)).unzip();
-            marks.add(file.name(), &positions);
-            let (mut batches, mut asked) = (reader.rows(&positions, &self.schema)?, asked.into_iter());
-            while let Some(stored) = batches.try_next().await? {
-                let count = stored.sequences.len();
-                visit(Found { rows: stored.rows, asked: asked.by_ref().take(count).collect() });
-            }
-        }
-        Ok(())
-    }
-
-    /// The lowest keys above `after` of visible rows that are not marked, up to `limit` of them.
-    pub async fn unmarked_keys(&self, marks: &Marks, after: Option<&str>, limit: usize) -> Result<Vec<String>> {
-        let is_ahead = |key: &str| after.is_none_or(|after| key > after);
-        let mut files: Vec<_> = self.state.files.iter().filter(|file| is_ahead(&file.data.max_key)).collect();
-        files.sort_by_key(|file| &file.data.min_key);
-        let mut lowest = BTreeSet::<String>::new();
-        let is_too_high = |lowest: &BTreeSet<String>, key: &str| {
-            lowest.len() >= limit && lowest.last().is_some_and(|highest| key > highest.as_str())
-        };
-        for file in files {
-            let mut unmarked = RoaringBitmap::new();
-            unmarked.insert_range(..file.rows() as u32);
-            unmarked -= marks.of(file.name()) | file.hidden(&self.store).await?;
-            if unmarked.is_empty() || is_too_high(&lowest, &file.data.min_key) {
-                continue;
-            }
-            let mut batches = FileReader::open(&self.store, &file.data).await?.keys(&unmarked)?;
-            let mut passed = 0;
-            'file: while let Some(keys) = batches.try_next().await? {
-                for key in keys.iter().flatten() {
-                    if !is_ahead(key) {
-                        passed += 1;
-                    } else if is_too_high(&lowest, key) {
-                        break 'file;
-                    } else if lowest.insert(key.to_owned()) && lowest.len() > limit {
-                        lowest.pop_last();
-                    }
-                }
-            }
-            // Marking what lies behind `after` spares the next call from reading it again.
-            marks.add(file.name(), &unmarked.iter().take(passed).collect());
-        }
-        Ok(lowest.into_iter().collect())
+        let view = self.clone();
+        stream::iter(self.state.buckets().into_values()).flat_map(move |files| {
+            let merge = Merge::new(view.clone(), &files, false);
+            stream::try_unfold(merge, |mut merge| async { Ok(merge.next().await?.map(|stored| (stored.rows, merge))) })
+        })
     }
 }

@@ -3,9 +3,11 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex};
 
-use super::plan;
-use crate::data::{Merge, Origin};
-use crate::table::{Change, Hidden, Kind, MERGE_WAYS};
+use super::plan::{self, Step};
+use super::tiers::{self, Landing};
+use crate::data::{BucketWriter, Merge, Origin};
+use crate::format::bucket::Bucket;
+use crate::table::{Change, Hidden, Kind, apart};
 use crate::{ColumnType, Draft, Error, LiveFile, NewFile, Result, Table, View};
 
 /// How often a full compaction starts a step again after losing its files to another process.
@@ -15,6 +17,7 @@ const CONFLICTS_MAX: usize = 8;
 pub struct Compaction {
     view: View,
     inputs: Vec<LiveFile>,
+    landing: Option<Landing>,
     busy: Arc<Mutex<HashSet<String>>>,
 }
 
@@ -33,21 +36,23 @@ impl Table {
         self.reserve(|view, idle| plan::due(view, idle, self.home.now_ms()))
     }
 
-    /// A compaction that frees levels.
-    pub(crate) fn level_merge(&self) -> Option<Compaction> {
-        self.reserve(|_, idle| {
-            let inputs = plan::smallest_levels(idle, MERGE_WAYS);
-            inputs.iter().any(|input| input.data.meta.level != inputs[0].data.meta.level).then_some(inputs)
-        })
+    /// A compaction that frees levels in a bucket.
+    pub(crate) fn level_merge(&self, bucket: &Bucket) -> Option<Compaction> {
+        self.reserve(|view, idle| plan::for_room(view, idle.iter().find(|files| *files[0].data.bucket == *bucket)?))
     }
 
-    fn reserve(&self, choose: impl FnOnce(&View, &[LiveFile]) -> Option<Vec<LiveFile>>) -> Option<Compaction> {
+    /// Lets `choose` pick from each bucket's idle files. Without vectors, a bucket has one merge at a time.
+    fn reserve(&self, choose: impl FnOnce(&View, &[Vec<LiveFile>]) -> Option<Step>) -> Option<Compaction> {
         let mut busy = self.busy.lock().unwrap();
         let view = self.view();
-        let idle: Vec<_> = view.state.files.iter().filter(|file| !busy.contains(file.name())).cloned().collect();
-        let inputs = choose(&view, &idle)?;
+        let idle = view.state.buckets().into_values().filter_map(|mut files| {
+            let count = files.len();
+            files.retain(|file| !busy.contains(file.name()));
+            (files.len() == count || (view.options.vectors && !files.is_empty())).then_some(files)
+        });
+        let Step { inputs, landing } = choose(&view, &idle.collect::<Vec<_>>())?;
         busy.extend(inputs.iter().map(|input| input.name().to_owned()));
-        Some(Compaction { view, inputs, busy: self.busy.clone() })
+        Some(Compaction { view, inputs, landing, busy: self.busy.clone() })
     }
 
     /// Leaves the rows that the table has now in one sorted run, with none hidden.
@@ -58,9 +63,13 @@ impl Table {
         let is_ours_to_do = |file: &&LiveFile| Some(file.data.meta.min_sequence) <= last_sequence;
         let (mut settled, mut conflicts) = (HashSet::new(), 0);
         loop {
-            let choose = |view: &View, idle: &[LiveFile]| {
-                let files = idle.iter().filter(is_ours_to_do).cloned().collect();
-                plan::full(view, files, |file| settled.contains(file.name()))
+            let choose = |view: &View, idle: &[Vec<LiveFile>]| {
+                idle.iter().find_map(|bucket| {
+                    let files: Vec<_> = bucket.iter().filter(is_ours_to_do).cloned().collect();
+                    let step = plan::full(view, &files, |file| settled.contains(file.name()))?;
+                    // Levels there follow age, so later appends have to come along.
+                    Some(if view.options.vectors { step } else { tiers::whole(view, bucket) })
+                })
             };
             let Some(compaction) = self.reserve(choose) else { break };
 
@@ -83,8 +92,15 @@ impl Table {
         self.run(compaction).await.map(drop)
     }
 
-    pub(crate) async fn merge(&self, draft: &Draft, view: &View, inputs: &[LiveFile]) -> Result<Vec<NewFile>> {
-        let (mut merge, mut writer) = (Merge::new(view.clone(), inputs), draft.writer());
+    pub(crate) async fn merge(
+        &self,
+        draft: &Draft,
+        view: &View,
+        inputs: &[LiveFile],
+        keeps_tombstones: bool,
+    ) -> Result<Vec<NewFile>> {
+        let mut merge = Merge::new(view.clone(), inputs, keeps_tombstones);
+        let mut writer = BucketWriter::new(draft, inputs[0].data.bucket.clone());
         // Known beforehand, a NaN does not split the output into as many files as went in.
         for column in view.schema.columns.iter().filter(|column| column.kind == ColumnType::Double) {
             let lacks_stats =
@@ -102,17 +118,36 @@ impl Table {
     /// After a failure the output is left to the sweep, because the commit may have landed all the same.
     async fn run(&self, compaction: Compaction) -> Result<Vec<NewFile>> {
         let draft = self.draft_as(Origin::Compaction);
-        let outputs = self.merge(&draft, &compaction.view, &compaction.inputs).await?;
-        let mut known: HashMap<_, _> = compaction.inputs.iter().map(|input| (input.name(), input.clone())).collect();
+        let (stretches, mut moved) = match compaction.landing {
+            Some(landing) => tiers::divide(&compaction.view, &compaction.inputs, landing),
+            None => (vec![compaction.inputs.clone()], vec![]),
+        };
+        let level = compaction.landing.map(|landing| landing.level);
+        moved.retain(|file| Some(file.level()) != level);
+        let (keeps_tombstones, mut outputs) = (compaction.landing.is_some_and(|landing| !landing.is_whole), Vec::new());
+        for stretch in &stretches {
+            outputs.extend(self.merge(&draft, &compaction.view, stretch, keeps_tombstones).await?);
+        }
+        let new = [self.as_live(&outputs).await?, moved.clone()].concat();
+        let mut known: HashMap<_, _> =
+            stretches.iter().flatten().chain(&moved).map(|input| (input.name(), input.clone())).collect();
         let mut carried = Hidden::default();
         let mut turn = self.turn().await;
         loop {
             let view = self.view();
             draft.check_unswept(&view)?;
-            let (removed, kept): (Vec<_>, Vec<_>) =
-                view.state.files.iter().cloned().partition(|file| known.contains_key(file.name()));
-            let added = self.placed(&kept, &outputs).await?;
-            if removed.len() < known.len() || added.iter().any(|file| file.data.meta.level < 1) {
+            let bucket = view.state.files.iter().filter(|file| file.data.bucket == compaction.inputs[0].data.bucket);
+            let (removed, kept): (Vec<_>, Vec<_>) = bucket.cloned().partition(|file| known.contains_key(file.name()));
+            let added = match level {
+                Some(level) => new.iter().map(|file| file.on_level(level)).collect(),
+                None => apart(&kept, &new),
+            };
+            let is_misplaced = |file: &LiveFile| match file.level() {
+                ..=0 => view.options.vectors,
+                level => kept.iter().any(|other| other.level() == level && other.data.overlaps(&file.data)),
+            };
+            let has_moved = |file: &LiveFile| level.is_some() && known[file.name()].level() != file.level();
+            if removed.len() < known.len() || removed.iter().any(has_moved) || added.iter().any(is_misplaced) {
                 return Err(Error::Conflict("it compacted the same files"));
             }
             // Rows that were hidden during the merge are still in its output. Each attempt looks up only the newest.

@@ -40,6 +40,7 @@ impl Table {
         let (mut doomed, mut needed) = (Reach::default(), Reach::default());
         for (old, next) in expired.iter().zip(&chain[1..]) {
             doomed.add_metadata(&self.loader, old).await?;
+            doomed.add_changelog(&self.loader, old).await?;
             doomed.add_delta(&self.loader, next, DELETE).await?;
         }
         needed.add_whole(&self.loader, kept).await?;

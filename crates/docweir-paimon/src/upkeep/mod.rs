@@ -6,10 +6,12 @@ mod pins;
 mod plan;
 mod reach;
 mod sweep;
+mod tiers;
 
 pub use compact::Compaction;
 pub use pins::Blocker;
-pub(crate) use plan::{smallest_levels, smallest_tier};
+pub(crate) use plan::smallest_tier;
+pub(crate) use tiers::{holds_dead_rows, runs};
 
 use crate::{Error, Result, Table};
 use expire::Urgency;

@@ -121,7 +121,7 @@ impl Table {
         for pin in self.pins().await? {
             if !pin.is_ours() && is_old(&pin.snapshot) && !blockers.contains(&pin.blocker()) {
                 let files = self.loader.live_files(&self.loader.manifests(&pin.snapshot).await?).await?;
-                blockers.extend(files.iter().any(|file| !live.contains(file.name.as_str())).then(|| pin.blocker()));
+                blockers.extend(files.iter().any(|file| !live.contains(file.name())).then(|| pin.blocker()));
             }
         }
         let earliest = self.store().list_numbers("snapshot").await?.first().copied().unwrap_or(0);

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use super::tiers::{self, Landing};
 use crate::data::FILE_ROWS_MAX;
 use crate::table::MERGE_WAYS;
 use crate::{LiveFile, View};
@@ -18,23 +19,55 @@ const HIDDEN_ROWS_MIN: u64 = 1000;
 /// One rewrite reads this many target sizes, so that a restart loses little.
 const STEP_FILES: u64 = 4;
 
-/// The next files to merge, chosen from those that no other compaction is reading.
-pub fn due(view: &View, idle: &[LiveFile], now_ms: i64) -> Option<Vec<LiveFile>> {
-    let target = view.options.target_file_bytes;
+/// Files of one bucket to merge.
+pub struct Step {
+    pub inputs: Vec<LiveFile>,
+    /// Nothing in a table with vectors, where the output goes wherever it fits.
+    pub landing: Option<Landing>,
+}
+
+impl From<Vec<LiveFile>> for Step {
+    fn from(inputs: Vec<LiveFile>) -> Self {
+        Self { inputs, landing: None }
+    }
+}
+
+/// The next merge, chosen from each bucket's files that no other compaction is reading.
+pub fn due(view: &View, idle: &[Vec<LiveFile>], now_ms: i64) -> Option<Step> {
+    let erase_before =
+        view.state.notes.hidden_since_ms.map(|since| since + view.options.hidden_max().as_millis() as i64);
+    let erase_before = erase_before.filter(|due_ms| now_ms >= *due_ms).unwrap_or(i64::MIN);
+    if !view.options.vectors {
+        return idle.iter().find_map(|bucket| tiers::due(view, bucket, erase_before));
+    }
+    let in_a_bucket = idle.iter().find_map(|bucket| due_in(view, bucket, erase_before));
+    in_a_bucket.or_else(|| most_wasteful(&idle.concat())).map(Step::from)
+}
+
+/// A merge that frees levels in a bucket.
+pub fn for_room(view: &View, idle: &[LiveFile]) -> Option<Step> {
+    if !view.options.vectors {
+        return Some(tiers::newest(view, idle));
+    }
+    let inputs = smallest_levels(idle, MERGE_WAYS);
+    inputs.iter().any(|input| input.level() != inputs[0].level()).then(|| inputs.into())
+}
+
+fn due_in(view: &View, idle: &[LiveFile], erase_before: i64) -> Option<Vec<LiveFile>> {
     let runs = group(idle, |file| is_small(view, file));
     if runs.len() > RUNS_MAX {
         let count = smallest_tier(&runs.iter().map(|run| run_bytes(run)).collect::<Vec<_>>());
         return Some(runs[..count.min(MERGE_WAYS)].concat());
     }
-    let erase_before =
-        view.state.notes.hidden_since_ms.map(|since| since + view.options.hidden_max().as_millis() as i64);
-    let erase_before = erase_before.filter(|due_ms| now_ms >= *due_ms).unwrap_or(i64::MIN);
+
     let must_go = |file: &LiveFile| {
         view.schema.retypes(&file.schema) || (file.hidden_rows() > 0 && file.created_ms() <= erase_before)
     };
-    if let Some(first) = idle.iter().find(|file| must_go(file)) {
-        return Some(with_neighbours(first, idle, must_go, target));
-    }
+    let first = idle.iter().find(|file| must_go(file))?;
+    Some(with_neighbours(first, idle, must_go, view.options.target_file_bytes))
+}
+
+fn most_wasteful(idle: &[LiveFile]) -> Option<Vec<LiveFile>> {
     let (hidden, rows) = (idle.iter().map(LiveFile::hidden_rows).sum::<u64>(), idle.iter().map(LiveFile::rows).sum());
     if hidden <= hidden_allowed(rows) {
         return None;
@@ -51,33 +84,36 @@ fn hidden_allowed(rows: u64) -> u64 {
     (rows * HIDDEN_PERCENT / 100).max(HIDDEN_ROWS_SPARE).min(rows * HIDDEN_PERCENT_MAX / 100).max(HIDDEN_ROWS_MIN)
 }
 
-/// The next step toward one sorted run without hidden rows. Files that earlier steps made are `settled`.
-pub fn full(view: &View, mut files: Vec<LiveFile>, is_settled: impl Fn(&LiveFile) -> bool) -> Option<Vec<LiveFile>> {
-    files.sort_by(|a, b| a.data.min_key.cmp(&b.data.min_key));
-    let is_small = |file: &LiveFile| is_small(view, file);
-
-    let mut rest = &files[..];
-    while let Some(first) = rest.first() {
-        // A section ends where no file reaches further. Small neighbours join it.
-        let (mut reach, mut length) = (&first.data.max_key, 1);
-        while let Some(next) = rest.get(length)
-            && (next.data.min_key <= *reach || (is_small(next) && is_small(&rest[length - 1])))
-        {
-            (reach, length) = (reach.max(&next.data.max_key), length + 1);
-        }
-        let section;
-        (section, rest) = rest.split_at(length);
+/// A bucket's next step toward one sorted run without dead rows. Files that earlier steps made are `settled`.
+pub fn full(view: &View, files: &[LiveFile], is_settled: impl Fn(&LiveFile) -> bool) -> Option<Step> {
+    let needs_merge = |section: &Vec<LiveFile>| {
         let overlaps = section.windows(2).any(|pair| pair[0].data.overlaps(&pair[1].data));
-        let gains = |file: &LiveFile| length > 1 || file.hidden_rows() > 0 || view.schema.retypes(&file.schema);
-        if overlaps || section.iter().any(|file| !is_settled(file) && gains(file)) {
-            return Some(smallest_levels(section, MERGE_WAYS));
+        let gains = |file: &LiveFile| section.len() > 1 || file.hidden_rows() > 0 || view.schema.retypes(&file.schema);
+        overlaps || section.iter().any(|file| file.has_tombstones() || (!is_settled(file) && gains(file)))
+    };
+    let section = sections(files, |file| is_small(view, file)).into_iter().find(needs_merge)?;
+    Some(smallest_levels(&section, MERGE_WAYS).into())
+}
+
+/// Divides files, in key order, wherever none reaches further. Small neighbours stay together.
+pub fn sections(files: &[LiveFile], is_small: impl Fn(&LiveFile) -> bool) -> Vec<Vec<LiveFile>> {
+    let mut files: Vec<_> = files.iter().collect();
+    files.sort_by_key(|file| &file.data.min_key);
+    let (mut sections, mut reach) = (Vec::<Vec<LiveFile>>::new(), "");
+    for file in files {
+        match sections.last_mut() {
+            Some(open) if *file.data.min_key <= *reach || (is_small(file) && open.last().is_some_and(&is_small)) => {
+                open.push(file.clone());
+            }
+            _ => sections.push(vec![file.clone()]),
         }
+        reach = reach.max(&file.data.max_key);
     }
-    None
+    sections
 }
 
 /// The files of the `count` smallest levels.
-pub(crate) fn smallest_levels(files: &[LiveFile], count: usize) -> Vec<LiveFile> {
+fn smallest_levels(files: &[LiveFile], count: usize) -> Vec<LiveFile> {
     group(files, |_| false).into_iter().take(count).flatten().collect()
 }
 
@@ -97,7 +133,7 @@ pub(crate) fn smallest_tier(sizes: &[u64]) -> usize {
     count.unwrap_or(2)
 }
 
-fn is_small(view: &View, file: &LiveFile) -> bool {
+pub fn is_small(view: &View, file: &LiveFile) -> bool {
     live_bytes(file) < view.options.target_file_bytes / 8 && file.rows() < FILE_ROWS_MAX as u64 / 8
 }
 
@@ -105,7 +141,7 @@ fn live_bytes(file: &LiveFile) -> u64 {
     file.bytes() - file.bytes() * file.hidden_rows() / file.rows().max(1)
 }
 
-fn run_bytes(run: &[LiveFile]) -> u64 {
+pub fn run_bytes(run: &[LiveFile]) -> u64 {
     run.iter().map(live_bytes).sum()
 }
 

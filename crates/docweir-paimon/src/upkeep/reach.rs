@@ -3,7 +3,8 @@
 use std::collections::HashSet;
 
 use crate::Result;
-use crate::format::manifest::{self, Entry, FileMeta, ManifestMeta};
+use crate::data::DataFile;
+use crate::format::manifest::{self, Entry, ManifestMeta};
 use crate::format::snapshot::Snapshot;
 use crate::table::Loader;
 
@@ -12,8 +13,8 @@ use crate::table::Loader;
 pub struct Reach(pub HashSet<String>);
 
 impl Reach {
-    fn add_data(&mut self, file: &FileMeta) {
-        self.0.extend(file.extra_files.iter().chain([&file.name]).map(|name| manifest::data_path(name)));
+    fn add_data(&mut self, file: &DataFile) {
+        self.0.extend(file.meta.extra_files.iter().chain([&file.meta.name]).map(|name| file.bucket.path(name)));
     }
 
     /// Adds a snapshot's manifests and index files, and returns the manifests.
@@ -25,6 +26,11 @@ impl Reach {
         if snapshot.index_manifest.as_ref().is_some_and(|name| self.0.insert(manifest::path(name))) {
             self.0.extend(loader.index(snapshot).await?.iter().map(|entry| manifest::index_path(&entry.name)));
         }
+        Ok(manifests)
+    }
+
+    /// Adds a snapshot's changelog. A tag does not keep one.
+    pub async fn add_changelog(&mut self, loader: &Loader, snapshot: &Snapshot) -> Result<()> {
         if let Some(list) = &snapshot.changelog_manifest_list {
             self.0.insert(manifest::path(list));
             for changelog in loader.records::<ManifestMeta>(list).await? {
@@ -32,10 +38,10 @@ impl Reach {
                 self.add_entries(loader, &changelog, manifest::ADD).await?;
             }
         }
-        Ok(manifests)
+        Ok(())
     }
 
-    /// Adds everything that a snapshot needs.
+    /// Adds everything that a query of a snapshot needs.
     pub async fn add_whole(&mut self, loader: &Loader, snapshot: &Snapshot) -> Result<()> {
         let manifests = self.add_metadata(loader, snapshot).await?;
         for file in loader.live_files(&manifests).await? {
@@ -55,9 +61,9 @@ impl Reach {
     }
 
     async fn add_entries(&mut self, loader: &Loader, manifest: &ManifestMeta, kind: i32) -> Result<()> {
-        for entry in loader.records::<Entry>(&manifest.name).await?.iter().filter(|entry| entry.kind == kind) {
-            self.add_data(&entry.file);
-        }
+        let mut entries = loader.records::<Entry>(&manifest.name).await?;
+        entries.retain(|entry| entry.kind == kind);
+        loader.files(entries).await?.iter().for_each(|file| self.add_data(file));
         Ok(())
     }
 }

@@ -9,7 +9,11 @@ use crate::{Error, Result, Table};
 
 const DAY_MS: i64 = 86_400_000;
 const LAST_SWEEP: &str = "docweir/last-sweep";
-const SWEPT_FOLDERS: [&str; 3] = ["bucket-0", "index", "manifest"];
+
+/// Whether a folder is one of Paimon's own, as opposed to a partition's or a user's.
+fn is_swept(folder: &str) -> bool {
+    folder == "index" || folder == "manifest" || folder.starts_with("bucket-")
+}
 
 impl Table {
     pub(super) async fn sweep_is_due(&self) -> Result<bool> {
@@ -27,14 +31,15 @@ impl Table {
             started_ms - file.modified_ms >= DAY_MS || (urgency == Urgency::Now && file.name.contains(OURS))
         };
         let mut orphans = Vec::new();
-        for folder in SWEPT_FOLDERS {
+        let mut folders = self.store().list_folders("").await?;
+        folders.retain(|folder| is_swept(folder) || folder.contains('='));
+        for folder in &folders {
             let listed = self.store().list(folder).await?;
-            orphans.extend(listed.iter().filter(|file| may_go(file)).map(|file| format!("{folder}/{}", file.name)));
+            let paths = listed.iter().filter(|file| may_go(file)).map(|file| format!("{folder}/{}", file.name));
+            orphans.extend(paths.filter(|path| path.rsplit('/').nth(1).is_some_and(is_swept)));
         }
-        let staged = SWEPT_FOLDERS
-            .into_iter()
-            .chain(["metadata", "snapshot"])
-            .flat_map(|folder| self.store().list_staged(folder));
+        let folders = folders.iter().map(String::as_str).chain(["metadata", "snapshot"]);
+        let staged = folders.flat_map(|folder| self.store().list_staged(folder));
         let staged: Vec<_> = staged.filter(|(_, file)| may_go(file)).collect();
         let (mut needed, mut seen) = (Reach::default(), 0);
         self.add_needed(&mut needed, &mut seen).await?;
@@ -70,6 +75,7 @@ impl Table {
                 } else {
                     needed.add_whole(&self.loader, &snapshot).await?;
                 }
+                needed.add_changelog(&self.loader, &snapshot).await?;
                 *seen = id;
             }
         }

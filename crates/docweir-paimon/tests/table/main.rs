@@ -4,4 +4,5 @@ mod commits;
 mod compaction;
 mod expiry;
 mod iceberg;
+mod layouts;
 mod rig;

@@ -35,9 +35,20 @@ async fn warehouse(root: &TempDir, faults: &Faults, clock: &Arc<TestClock>) -> W
 
 impl Rig {
     pub async fn new(options: &[(&str, &str)]) -> Self {
+        Self::create(Schema::bare(), false, options).await
+    }
+
+    /// A partitioned one has a partition for each number.
+    pub async fn with_paimon_defaults(is_partitioned: bool, options: &[(&str, &str)]) -> Self {
+        Self::create(Schema::with_paimon_defaults(), is_partitioned, options).await
+    }
+
+    async fn create(mut schema: Schema, is_partitioned: bool, options: &[(&str, &str)]) -> Self {
         let (root, faults, clock) = (tempfile::tempdir().unwrap(), Faults::default(), TestClock::new());
-        let mut schema = Schema::bare();
         schema.add("n".into(), ColumnType::BigInt, None);
+        if is_partitioned {
+            schema.partition_by(&["n".into()], &[]).unwrap();
+        }
         schema.options.extend(options.iter().map(|(key, value)| (key.to_string(), value.to_string())));
         let table =
             Table::create(&warehouse(&root, &faults, &clock).await, &TableName::new("db", "t"), &schema).await.unwrap();
@@ -57,6 +68,16 @@ impl Rig {
         std::fs::read_dir(self.path(folder)).map_or(0, Iterator::count)
     }
 
+    /// The data and changelog files on disk, in any partition and bucket.
+    pub fn data_files(&self) -> usize {
+        let (mut paths, mut count) = (vec![self.path("")], 0);
+        while let Some(path) = paths.pop() {
+            count += usize::from(path.is_file() && path.to_str().unwrap().contains("/bucket-"));
+            paths.extend(path.read_dir().into_iter().flatten().map(|entry| entry.unwrap().path()));
+        }
+        count
+    }
+
     pub fn outside(&self, verb: &str, arguments: &[&str]) -> String {
         readers::run(verb, self.path("").to_str().unwrap(), arguments, &[])
     }
@@ -71,7 +92,12 @@ impl Rig {
         let batches: Vec<_> = view.scan().try_collect().await.unwrap();
         let rows = batches.iter().flat_map(|rows| rows.keys().iter().zip(rows.columns[1].as_primitive::<Int64Type>()));
         let model: Model = rows.map(|(key, number)| (key.unwrap().to_owned(), number.unwrap())).collect();
-        assert_eq!(model.len() as u64, view.state().rows(), "a key is visible twice");
+        let scanned = batches.iter().map(|rows| rows.columns[0].len() as u64).sum();
+        assert_eq!(
+            model.len() as u64,
+            if view.counts_exactly() { view.state().rows() } else { scanned },
+            "a key is visible twice"
+        );
         model
     }
 }

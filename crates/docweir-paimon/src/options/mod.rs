@@ -1,32 +1,43 @@
 //! Table options: those that docweir obeys, and the refusal of those that it cannot.
 
+mod known;
+
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use crate::{Error, Result};
+use known::Verdict;
 
-/// Options that define the layout. A table with any other value is refused.
+/// The layout in which no reader has to merge.
 const LAYOUT: [(&str, &str); 4] =
-    [("bucket", "1"), ("deletion-vectors.enabled", "true"), ("num-levels", "32"), ("file.format", "parquet")];
+    [("bucket", "1"), ("deletion-vectors.enabled", "true"), (LEVELS, "32"), ("file.format", "parquet")];
 
-/// Options that may be absent or hold this value, which is what docweir does anyway.
-const FIXED: [(&str, &str); 11] = [
-    ("merge-engine", "deduplicate"),
-    ("changelog-producer", "none"),
-    ("file.compression", "zstd"),
-    ("manifest.format", "avro"),
-    ("manifest.compression", "zstd"),
-    ("deletion-vectors.bitmap64", "false"),
-    ("data-file.thin-mode", "false"),
-    ("ignore-delete", "false"),
-    ("write-only", "false"),
-    ("metadata.iceberg.storage", "disabled"),
-    ("bucket-key", "_id"),
-];
+pub(crate) const LEVELS: &str = "num-levels";
+/// A table that may keep nothing on level 0 needs this many levels, or every commit would wait for a merge.
+pub(crate) const LEVELS_MAX: i32 = 32;
+/// Java numbers dynamic buckets with a `short`.
+const BUCKETS_MAX: u16 = i16::MAX as u16;
 
-/// Options that speak only to readers or to people, so that a writer has nothing to honour.
-const NOT_FOR_WRITERS: [&str; 9] =
-    ["docweir.", "scan.", "read.", "source.", "streaming-read-", "continuous.", "lookup.cache", "comment", "owner"];
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Buckets {
+    Fixed(i32),
+    Dynamic,
+}
+
+impl Buckets {
+    pub fn total(self) -> i32 {
+        if let Self::Fixed(count) = self { count } else { -1 }
+    }
+}
+
+/// `changelog-producer`. Both kinds get the same files, with the rows as they were before each change.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Changelog {
+    None,
+    Input,
+    /// Its streaming readers start from the files above level 0 alone.
+    Lookup,
+}
 
 const HOUR: Duration = Duration::from_secs(3600);
 
@@ -47,6 +58,15 @@ pub struct Options {
     pub expire_limit: usize,
     /// `erase_within`
     pub erase_within: Duration,
+    /// The options that only tune Flink or Paimon's own writer, or that nobody knows. They have no effect.
+    pub unused: Vec<String>,
+    pub(crate) buckets: Buckets,
+    pub(crate) bucket_keys_max: usize,
+    pub(crate) buckets_max: u16,
+    /// Replaced rows are hidden by deletion vectors. Otherwise readers merge.
+    pub(crate) vectors: bool,
+    pub(crate) changelog: Changelog,
+    pub(crate) top_level: i32,
 }
 
 impl Options {
@@ -55,15 +75,8 @@ impl Options {
         LAYOUT.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect()
     }
 
-    /// Checks options that a user asks for, as they would stand on a new table.
-    pub fn check(wanted: &BTreeMap<String, String>) -> Result<()> {
-        Self::parse(&Self::layout().into_iter().chain(wanted.clone()).collect()).map(drop)
-    }
-
-    pub(crate) fn parse(stored: &BTreeMap<String, String>) -> Result<Self> {
-        if let Some((key, value)) = LAYOUT.iter().find(|(key, _)| !stored.contains_key(*key)) {
-            return Err(Error::Refused(format!("docweir needs the table option {key}={value}; sync into a new table")));
-        }
+    /// Checks the options of a table, with Paimon's defaults for those that are absent.
+    pub fn parse(stored: &BTreeMap<String, String>) -> Result<Self> {
         let mut options = Self {
             target_file_bytes: 128 << 20,
             manifests_max: 30,
@@ -72,11 +85,21 @@ impl Options {
             retained_max: usize::MAX,
             expire_limit: 1000,
             erase_within: HOUR * 24 * 14,
+            unused: vec![],
+            buckets: Buckets::Dynamic,
+            bucket_keys_max: 2_000_000,
+            buckets_max: BUCKETS_MAX,
+            vectors: false,
+            changelog: Changelog::None,
+            top_level: 5,
         };
         for (key, value) in stored {
             options
                 .set(key, value.trim())
                 .map_err(|remedy| Error::Refused(format!("cannot honour the table option {key}={value}: {remedy}")))?;
+        }
+        if options.lowest_level() > 0 {
+            options.top_level = LEVELS_MAX - 1;
         }
         if options.retained_min > options.retained_max {
             return Err(Error::Refused(
@@ -94,7 +117,7 @@ impl Options {
     }
 
     fn set(&mut self, key: &str, value: &str) -> Result<(), String> {
-        let count = || value.parse().ok().filter(|count| *count > 0).ok_or("give a whole number above 0");
+        let count = || value.parse::<usize>().ok().filter(|count| *count > 0).ok_or("give a whole number above 0");
         match key {
             "target-file-size" => self.target_file_bytes = size(value).ok_or("give a size such as 128mb")?,
             "manifest.merge-min-count" => self.manifests_max = count()?,
@@ -103,15 +126,47 @@ impl Options {
             "snapshot.num-retained.max" => self.retained_max = count()?,
             "snapshot.expire.limit" => self.expire_limit = count()?,
             "erase_within" => self.erase_within = duration(value).ok_or("give a time such as 14d")?,
-            _ => match LAYOUT.iter().chain(&FIXED).find(|(known, _)| *known == key) {
-                Some((_, only)) if !only.eq_ignore_ascii_case(value) => return Err(format!("it must be {only}")),
-                None if !NOT_FOR_WRITERS.iter().any(|prefix| key.starts_with(prefix)) => {
-                    return Err("docweir does not know it; remove it".into());
+            "bucket" => {
+                self.buckets = match value.parse() {
+                    Ok(-1) => Buckets::Dynamic,
+                    Ok(count @ 1..) => Buckets::Fixed(count),
+                    _ => return Err("give a whole number above 0, or -1 for dynamic buckets".into()),
                 }
-                _ => {}
+            }
+            "dynamic-bucket.target-row-num" => self.bucket_keys_max = count()?,
+            "dynamic-bucket.max-buckets" if value == "-1" => {}
+            "dynamic-bucket.max-buckets" => self.buckets_max = count()?.min(BUCKETS_MAX.into()) as u16,
+            "deletion-vectors.enabled" => self.vectors = value.to_lowercase().parse().or(Err("give true or false"))?,
+            "changelog-producer" => {
+                self.changelog = match value.to_lowercase().as_str() {
+                    "none" => Changelog::None,
+                    "input" => Changelog::Input,
+                    "lookup" => Changelog::Lookup,
+                    _ => return Err("give none, input or lookup".into()),
+                }
+            }
+            LEVELS => {
+                self.top_level =
+                    Some(count()?).filter(|count| (2..1000).contains(count)).ok_or("give 2 or more")? as i32 - 1
+            }
+            "partition.default-name" => {}
+            _ => match known::judge(key, value) {
+                Verdict::Met => {}
+                Verdict::Unused => self.unused.push(key.to_owned()),
+                Verdict::Refused(remedy) => return Err(remedy),
             },
         }
         Ok(())
+    }
+
+    /// Whether an option has to keep the value that a table's first file was written with.
+    pub fn is_fixed(key: &str) -> bool {
+        ["bucket", "deletion-vectors.enabled", "partition.default-name"].contains(&key)
+    }
+
+    /// The lowest level on which every reader sees a file.
+    pub(crate) fn lowest_level(&self) -> i32 {
+        (self.vectors || self.changelog == Changelog::Lookup).into()
     }
 
     /// How long a hidden row may wait for its file to be rewritten.
@@ -164,13 +219,13 @@ mod tests {
     use super::*;
 
     fn refusal(key: &str, value: &str) -> String {
-        Options::check(&[(key.to_owned(), value.to_owned())].into()).unwrap_err().to_string()
+        Options::parse(&[(key.to_owned(), value.to_owned())].into()).unwrap_err().to_string()
     }
 
     #[test]
     fn an_option_that_cannot_be_honoured_is_refused_by_name() {
         assert!(refusal("sequence.field", "at").contains("sequence.field=at"));
-        assert!(refusal("bucket", "4").contains("bucket=4: it must be 1"));
+        assert!(refusal("file.format", "orc").contains("file.format=orc: it must be parquet"));
         assert!(refusal("snapshot.time-retained", "soon").contains("such as 1h"));
         assert!(refusal("snapshot.time-retained", "30 d").contains("erase_within"));
     }
