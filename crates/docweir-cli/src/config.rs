@@ -31,6 +31,7 @@ pub struct Sync {
     pub changes: Option<Reader>,
     /// `KEY=VALUE`, as on the command line.
     pub table_conf: Vec<String>,
+    pub partition_keys: Vec<String>,
 }
 
 impl Config {
@@ -45,7 +46,7 @@ impl Config {
             .collect();
         let mut environment = config::Environment::with_prefix("DOCWEIR").prefix_separator("_").separator("__");
         environment = environment.source(Some(variables.into_iter().collect())).try_parsing(true).list_separator(",");
-        for list in ["sync.collections", "sync.exclude", "sync.table_conf"] {
+        for list in ["sync.collections", "sync.exclude", "sync.table_conf", "sync.partition_keys"] {
             environment = environment.with_list_parse_key(list);
         }
         let layers = config::Config::builder().add_source(config::File::from_str(&text, config::FileFormat::Toml));

@@ -8,8 +8,9 @@ mod grid;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
+use docweir_sync::Action;
 
-use commands::{compact, show, status, sync, verify};
+use commands::{action, compact, show, status, sync, verify};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -34,6 +35,12 @@ enum Command {
     Status(status::Args),
     /// Merge tables into one sorted run each
     Compact(compact::Args),
+    /// Paimon's Flink action of this name, without Flink
+    #[command(alias = "mongodb_sync_table")]
+    MongodbSyncTable(action::Args),
+    /// Paimon's Flink action of this name, without Flink
+    #[command(alias = "mongodb_sync_database")]
+    MongodbSyncDatabase(action::Args),
 }
 
 fn main() -> ExitCode {
@@ -62,6 +69,8 @@ async fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Show(args) => show::run(args).await,
         Command::Status(args) => status::run(args).await,
         Command::Compact(args) => compact::run(args).await,
+        Command::MongodbSyncTable(args) => action::run(args, Action::table_from_words).await,
+        Command::MongodbSyncDatabase(args) => action::run(args, Action::database_from_words).await,
     }
     .map(ExitCode::from)
 }

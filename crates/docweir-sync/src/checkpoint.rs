@@ -6,9 +6,10 @@ use docweir_paimon::State;
 use serde::{Deserialize, Serialize};
 
 use crate::source::{Collection, IdRange, LogTime};
-use crate::{Error, Result};
+use crate::{Error, Namespace, Result};
 
-const FORMAT: u32 = 1;
+/// Format 2 adds `more_sources`, `recipe` and `skipped_copy`.
+const FORMAT: u32 = 2;
 
 /// A table's source, position and unfinished work.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -16,11 +17,20 @@ pub struct Checkpoint {
     pub(crate) format: u32,
     /// The collection that the table follows.
     pub source: Collection,
+    /// The others, where several feed one table.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) more_sources: Vec<Collection>,
+    /// The settings that decide a row's cells, where they are not `sync`'s usual ones.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) recipe: Option<String>,
+    /// It holds only what has changed since some time, so it is never exact.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) skipped_copy: bool,
     /// Every change up to and including this time is applied. A standalone server has none.
     pub position: Option<LogTime>,
     /// Whether the table is the collection as it was at `position`.
     pub exact: bool,
-    /// The last change to this collection that was seen. A log that lacks it has forked.
+    /// The last change to `source` that was seen. A log that lacks it has forked.
     pub(crate) last_change: Option<LogTime>,
     /// The primary's reign in which the table was last known not to have forked.
     pub(crate) reign: Option<String>,
@@ -38,7 +48,10 @@ pub struct Checkpoint {
 pub(crate) struct Pass {
     /// Compare with the stored rows and write only differences.
     pub reconciles: bool,
-    /// What is still to be read.
+    /// The index of the source that is being read. Those after it are still to come.
+    #[serde(default)]
+    pub member: usize,
+    /// What is still to be read of it.
     pub ranges: Vec<IdRange>,
     /// After the ranges, a reconcile looks for rows without a document. It has passed this key.
     pub swept_to: Option<String>,
@@ -66,10 +79,14 @@ impl Tally {
 }
 
 impl Checkpoint {
-    pub(crate) fn new(source: Collection) -> Self {
+    /// There must be at least one source.
+    pub(crate) fn new(mut sources: Vec<Collection>, recipe: Option<String>) -> Self {
         Self {
-            format: FORMAT,
-            source,
+            format: if recipe.is_some() { FORMAT } else { 1 },
+            source: sources.remove(0),
+            more_sources: sources,
+            recipe,
+            skipped_copy: false,
             position: None,
             exact: false,
             last_change: None,
@@ -93,6 +110,19 @@ impl Checkpoint {
         state.checkpoint().map(parse).transpose()
     }
 
+    /// Every collection that the table follows.
+    pub fn sources(&self) -> impl Iterator<Item = &Collection> {
+        std::iter::once(&self.source).chain(&self.more_sources)
+    }
+
+    pub(crate) fn source_names(&self) -> Vec<Namespace> {
+        self.sources().map(|source| source.name.clone()).collect()
+    }
+
+    pub(crate) fn follows(&self, name: &Namespace) -> bool {
+        self.sources().any(|source| source.name == *name)
+    }
+
     pub(crate) fn encode(&self) -> String {
         serde_json::to_string(self).expect("a checkpoint is plain data")
     }
@@ -100,6 +130,10 @@ impl Checkpoint {
     /// Derives `exact`. `undisturbed` says that the source reads exactly and no other engine has interfered.
     pub(crate) fn settle(&mut self, undisturbed: bool) {
         self.read_until = self.read_until.filter(|read| Some(*read) > self.position);
-        self.exact = undisturbed && self.position.is_some() && self.pass.is_none() && self.read_until.is_none();
+        self.exact = undisturbed
+            && !self.skipped_copy
+            && self.position.is_some()
+            && self.pass.is_none()
+            && self.read_until.is_none();
     }
 }

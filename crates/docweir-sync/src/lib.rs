@@ -20,11 +20,14 @@
 
 #![warn(missing_docs)]
 
+pub mod action;
 mod budget;
 mod checkpoint;
 pub mod columns;
+mod discover;
 mod error;
 mod follow;
+mod java;
 mod job;
 pub mod key;
 mod namespace;
@@ -35,6 +38,7 @@ mod status;
 mod transfer;
 mod verify;
 
+pub use action::Action;
 pub use checkpoint::Checkpoint;
 pub use error::{Error, Result};
 pub use job::{Job, Progress};

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use docweir_paimon::TableName;
+use fancy_regex::Regex;
 use serde::{Deserialize, Serialize};
 use wildmatch::WildMatch;
 
@@ -63,6 +64,10 @@ pub(crate) struct Pattern {
     collection: WildMatch,
 }
 
+fn is_internal(database: &str) -> bool {
+    ["admin", "config", "local"].contains(&database)
+}
+
 fn is_glob(text: &str) -> bool {
     text.contains(['*', '?'])
 }
@@ -74,8 +79,7 @@ impl Pattern {
     }
 
     fn covers_database(&self, database: &str) -> bool {
-        let internal = ["admin", "config", "local"].contains(&database);
-        self.text.database == database || (!internal && self.database.matches(database))
+        self.text.database == database || (!is_internal(database) && self.database.matches(database))
     }
 
     pub fn matches(&self, name: &Namespace) -> bool {
@@ -84,11 +88,46 @@ impl Pattern {
     }
 }
 
+/// Regular expressions that a whole name has to match, and not to match.
+#[derive(Clone, Debug)]
+pub(crate) struct Regexes {
+    /// The first one as it was given, which also matches itself.
+    text: String,
+    included: Vec<Regex>,
+    excluded: Option<Regex>,
+}
+
+fn whole(text: &str) -> Result<Regex> {
+    let parsed = Regex::new(text).and_then(|_| Regex::new(&format!("^(?:{text})$")));
+    parsed.map_err(|cause| Error::Refused(format!("{text} is no regular expression: {cause}")))
+}
+
+impl Regexes {
+    pub fn new(text: &str) -> Result<Self> {
+        Ok(Self { text: text.to_owned(), included: vec![whole(text)?], excluded: None })
+    }
+
+    pub fn narrow(&mut self, included: Option<String>, excluded: Option<String>) -> Result<()> {
+        self.included.extend(included.as_deref().map(whole).transpose()?);
+        self.excluded = excluded.as_deref().map(whole).transpose()?;
+        Ok(())
+    }
+
+    fn matches(&self, name: &str) -> bool {
+        let holds = |regex: &Regex| regex.is_match(name).unwrap_or(false);
+        (name == self.text || holds(&self.included[0]))
+            && self.included[1..].iter().all(holds)
+            && !self.excluded.iter().any(holds)
+    }
+}
+
 /// The collections to work on.
 #[derive(Clone, Debug)]
 pub struct Selection {
     pub(crate) included: Vec<Pattern>,
     excluded: Vec<Pattern>,
+    /// For databases and for collections, in place of the globs.
+    regexes: Option<(Regexes, Regexes)>,
 }
 
 impl Selection {
@@ -101,22 +140,39 @@ impl Selection {
         Ok(Self {
             included: included.iter().map(|text| Pattern::parse(text.as_ref())).collect::<Result<_>>()?,
             excluded: excluded.iter().map(exclusion).collect::<Result<_>>()?,
+            regexes: None,
         })
+    }
+
+    pub(crate) fn by_regex(databases: Regexes, collections: Regexes) -> Self {
+        Self { included: vec![], excluded: vec![], regexes: Some((databases, collections)) }
+    }
+
+    /// The regular expressions, read as one name.
+    pub(crate) fn as_name(&self) -> Option<Namespace> {
+        self.regexes.as_ref().map(|(databases, collections)| Namespace::new(&databases.text, &collections.text))
     }
 
     /// Whether a collection is chosen.
     pub fn matches(&self, name: &Namespace) -> bool {
+        if let Some((_, collections)) = &self.regexes {
+            let our_own = name.collection.starts_with("docweir_") && name.collection != collections.text;
+            return self.covers_database(&name.database) && collections.matches(&name.collection) && !our_own;
+        }
         let any = |patterns: &[Pattern]| patterns.iter().any(|pattern| pattern.matches(name));
         any(&self.included) && !any(&self.excluded)
     }
 
     /// Whether a collection is chosen by its own name, not by a glob.
     pub fn names(&self, name: &Namespace) -> bool {
-        self.included.iter().any(|pattern| pattern.text == *name)
+        self.included.iter().any(|pattern| pattern.text == *name) || self.as_name().as_ref() == Some(name)
     }
 
     /// The databases to look in, unless a glob leaves that open.
     pub fn databases(&self) -> Option<Vec<String>> {
+        if let Some((databases, _)) = &self.regexes {
+            return (fancy_regex::escape(&databases.text) == databases.text).then(|| vec![databases.text.clone()]);
+        }
         let mut databases: Vec<_> = self.included.iter().map(|pattern| pattern.text.database.clone()).collect();
         databases.sort();
         databases.dedup();
@@ -125,7 +181,10 @@ impl Selection {
 
     /// Whether any collection of a database could be chosen.
     pub fn covers_database(&self, database: &str) -> bool {
-        self.included.iter().any(|pattern| pattern.covers_database(database))
+        match &self.regexes {
+            Some((databases, _)) => !is_internal(database) && databases.matches(database),
+            None => self.included.iter().any(|pattern| pattern.covers_database(database)),
+        }
     }
 }
 

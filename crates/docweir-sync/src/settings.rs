@@ -1,9 +1,15 @@
 //! What a user asks of a sync, however it was said.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
-use crate::Selection;
+use docweir_paimon::{Options, TableName};
+
+use crate::action::Rules;
+use crate::java::Dialect;
+use crate::key::KeyStyle;
+use crate::{Error, Namespace, Result, Selection};
 
 /// The settings of one job.
 #[derive(Clone, Debug)]
@@ -22,6 +28,10 @@ pub struct Settings {
     pub standby: bool,
     /// Let a table follow a collection that is not the one that it was copied from.
     pub accept_new_source: bool,
+    /// The top-level fields to partition new tables by.
+    pub partition_keys: Vec<String>,
+    /// Name and write tables as one of Paimon's Java actions does.
+    pub action: Option<Arc<Rules>>,
 }
 
 impl Settings {
@@ -35,6 +45,36 @@ impl Settings {
             table_options: BTreeMap::new(),
             standby: false,
             accept_new_source: false,
+            partition_keys: vec![],
+            action: None,
+        }
+    }
+
+    /// The table that a collection lands in.
+    pub fn table_of(&self, name: &Namespace) -> TableName {
+        self.action.as_ref().map_or_else(|| name.table(), |rules| rules.table_of(name))
+    }
+
+    pub(crate) fn dialect(&self) -> Option<Arc<Dialect>> {
+        self.action.as_ref().map(|rules| rules.dialect.clone())
+    }
+
+    pub(crate) fn key_style(&self) -> KeyStyle {
+        KeyStyle::of(self.dialect().as_deref())
+    }
+
+    /// A table that was written under another recipe has to be reconciled.
+    pub(crate) fn recipe(&self) -> Option<String> {
+        self.dialect().map(|dialect| dialect.recipe())
+    }
+
+    /// Only the Java-style commands let an option pass that does nothing.
+    pub(crate) fn refuse_unused(&self, options: &Options) -> Result<()> {
+        match options.unused.first().filter(|_| self.action.is_none()) {
+            Some(key) => {
+                Err(Error::Refused(format!("cannot honour the table option {key}: docweir does not use it; remove it")))
+            }
+            None => Ok(()),
         }
     }
 }

@@ -26,7 +26,7 @@ pub struct TableStatus {
     pub lag_seconds: Option<i64>,
     /// Whether the table is the collection as it was at the position.
     pub exact: bool,
-    /// The rows that a query sees.
+    /// The rows that a query sees. Without deletion vectors, replaced and deleted ones count until they are merged.
     pub rows: u64,
     /// Replaced and deleted rows that are still in the live files.
     pub hidden_rows: u64,

@@ -19,9 +19,14 @@ pub struct Contents {
     pub rows: Vec<Vec<Bson>>,
 }
 
+/// The path of a script in `readers/`.
+pub fn script(name: &str) -> String {
+    format!("{}/../../readers/{name}", env!("CARGO_MANIFEST_DIR"))
+}
+
 /// Runs `readers/read` and returns what it prints.
 pub fn run(verb: &str, folder: &str, arguments: &[&str], variables: &[(String, String)]) -> String {
-    let mut command = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../../readers/read"));
+    let mut command = Command::new(script("read"));
     let output = command.args([verb, folder]).args(arguments).envs(variables.iter().cloned()).output().unwrap();
     assert!(output.status.success(), "{verb} failed: {}", String::from_utf8_lossy(&output.stderr));
     String::from_utf8(output.stdout).unwrap()
@@ -80,7 +85,8 @@ impl Contents {
             let cell = |row, index: usize| match (cell_text(&rows, index, row), columns[index].kind) {
                 (None, _) => Bson::Null,
                 (Some(text), ColumnType::Boolean) => Bson::Boolean(text == "true"),
-                (Some(text), ColumnType::BigInt) => Bson::Int64(text.parse().unwrap()),
+                (Some(text), ColumnType::LocalMillis) => DateTime::parse_rfc3339_str(text + "Z").unwrap().into(),
+                (Some(text), ColumnType::Int | ColumnType::BigInt) => Bson::Int64(text.parse().unwrap()),
                 (Some(text), ColumnType::Double) => Bson::Double(text.parse().unwrap()),
                 (Some(text), ColumnType::Decimal { .. }) => decimal(&text),
                 (Some(text), ColumnType::Timestamp) => DateTime::parse_rfc3339_str(text).unwrap().into(),
@@ -93,7 +99,9 @@ impl Contents {
         }
         // A scan merges repeated keys, which other readers would show twice.
         assert!(
-            view.state().foreign_snapshot().is_some() || contents.rows.len() as u64 == view.state().rows(),
+            view.state().foreign_snapshot().is_some()
+                || !view.counts_exactly()
+                || contents.rows.len() as u64 == view.state().rows(),
             "a key repeats"
         );
         Ok(contents)
@@ -101,10 +109,12 @@ impl Contents {
 
     /// One column's cells, in key order.
     pub fn column(&self, name: &str) -> Vec<Bson> {
-        let index = self.columns.iter().position(|(found, _)| found == name);
-        let index = index.unwrap_or_else(|| panic!("no column {name} in {:?}", self.columns));
+        let [index, key] = [name, "_id"].map(|name| {
+            let index = self.columns.iter().position(|(found, _)| found == name);
+            index.unwrap_or_else(|| panic!("no column {name} in {:?}", self.columns))
+        });
         let mut rows: Vec<_> = self.rows.iter().collect();
-        rows.sort_by_key(|row| row[0].as_str());
+        rows.sort_by_key(|row| row[key].as_str());
         rows.into_iter().map(|row| row[index].clone()).collect()
     }
 

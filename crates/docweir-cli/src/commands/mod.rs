@@ -1,5 +1,6 @@
 //! A file for each command, and the arguments that they share.
 
+pub mod action;
 pub mod compact;
 pub mod show;
 pub mod status;
@@ -41,6 +42,13 @@ pub struct JobArgs {
     /// Leave out the collections that match
     #[arg(long, value_name = "GLOB")]
     exclude: Vec<String>,
+    #[command(flatten)]
+    read: ReadArgs,
+}
+
+/// How to read, whichever way the collections are named.
+#[derive(clap::Args)]
+pub struct ReadArgs {
     /// Memory for all tables together [default: 512MiB]
     #[arg(long, value_name = "SIZE")]
     memory: Option<String>,
@@ -49,18 +57,31 @@ pub struct JobArgs {
     changes: Option<Changes>,
 }
 
+impl ReadArgs {
+    fn reader(&self) -> Option<Reader> {
+        self.changes.map(|changes| match changes {
+            Changes::Auto => Reader::Auto,
+            Changes::Oplog => Reader::Oplog,
+            Changes::Stream => Reader::Stream,
+        })
+    }
+
+    fn apply(&self, settings: &mut Settings, memory_in_file: Option<String>) -> anyhow::Result<()> {
+        if let Some(size) = self.memory.clone().or(memory_in_file) {
+            let parsed = size.parse::<bytesize::ByteSize>();
+            settings.memory_bytes = parsed.map_err(|_| anyhow!("{size:?} is no size; write it like 512MiB or 2GiB"))?.0;
+        }
+        Ok(())
+    }
+}
+
 impl JobArgs {
     /// Connects, with the settings as `adjust` leaves them. Flags beat the file.
     async fn job(self, adjust: impl FnOnce(&mut Settings, config::Sync) -> anyhow::Result<()>) -> anyhow::Result<Job> {
         let Config { mongodb, sync: mut file } = Config::load(self.config.as_deref())?;
         let uri = self.uri.or(mongodb.uri).context("no connection string; set uri under [mongodb]")?;
         let warehouse = open_warehouse(self.warehouse.or(file.warehouse.take())).await?;
-        let reader = match self.changes {
-            None => file.changes.unwrap_or_default(),
-            Some(Changes::Auto) => Reader::Auto,
-            Some(Changes::Oplog) => Reader::Oplog,
-            Some(Changes::Stream) => Reader::Stream,
-        };
+        let reader = self.read.reader().or(file.changes).unwrap_or_default();
         let source = MongoSource::connect(&uri, reader).await?;
         let mut included = [self.namespaces, std::mem::take(&mut file.collections)].concat();
         if included.is_empty() {
@@ -70,10 +91,7 @@ impl JobArgs {
         }
         let mut settings =
             Settings::new(Selection::new(&included, &[self.exclude, std::mem::take(&mut file.exclude)].concat())?);
-        if let Some(size) = self.memory.or(file.memory.take()) {
-            let parsed = size.parse::<bytesize::ByteSize>();
-            settings.memory_bytes = parsed.map_err(|_| anyhow!("{size:?} is no size; write it like 512MiB or 2GiB"))?.0;
-        }
+        self.read.apply(&mut settings, file.memory.take())?;
         adjust(&mut settings, file)?;
         tracing::debug!("reading changes from {}", source.reading());
         Ok(Job::new(Arc::new(source), warehouse, settings)?)

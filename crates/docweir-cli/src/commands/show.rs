@@ -16,7 +16,7 @@ pub struct Args {
     /// The table
     #[arg(value_name = "DB.TABLE")]
     table: Option<String>,
-    /// Print at most this many rows, in key order
+    /// Print at most this many rows
     #[arg(long, value_name = "N", default_value_t = 20)]
     limit: usize,
     /// Print only the row with this _id, as the table spells it
@@ -63,21 +63,20 @@ pub async fn run(args: Args) -> anyhow::Result<u8> {
     }
     let (shown, all) = (lines.len() as u64, view.state().rows());
     grid::print(columns.iter().map(|column| view.schema().columns[*column].name.clone()).collect(), lines)?;
-    if args.id.is_none() && shown < all {
-        eprintln!("{shown} of {all} rows; --limit shows more");
+    if args.id.is_none() && shown < all && shown == args.limit as u64 {
+        eprintln!("{shown} of {}{all} rows; --limit shows more", if view.counts_exactly() { "" } else { "at most " });
     }
     Ok(0)
 }
 
 fn chosen_columns(view: &View, wanted: &[String]) -> anyhow::Result<Vec<usize>> {
     let names: Vec<_> = view.schema().columns.iter().map(|column| column.name.as_str()).collect();
-    // No two columns differ by letter case alone.
     let index = |wanted: &String| {
         let found = names.iter().position(|name| name.trim().to_lowercase() == wanted.trim().to_lowercase());
         let found = names.iter().position(|name| name == wanted).or(found);
         found.with_context(|| format!("there is no column {wanted:?}; the table has {names:?}"))
     };
-    if wanted.is_empty() { Ok((0..names.len()).collect()) } else { wanted.iter().map(index).collect() }
+    if wanted.is_empty() { Ok(view.schema().query_order().collect()) } else { wanted.iter().map(index).collect() }
 }
 
 fn parse_time(text: &str) -> anyhow::Result<Timestamp> {

@@ -1,12 +1,14 @@
 //! The `docweir` command against real servers, its tables read by other projects' readers.
 
 mod access;
+mod actions;
 mod changes;
 mod columns;
 mod commands;
 mod copy;
 mod erasure;
 mod history;
+mod java_action;
 mod long;
 mod other_engines;
 mod outages;

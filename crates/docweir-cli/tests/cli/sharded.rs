@@ -49,7 +49,7 @@ async fn a_sharded_collection_converges_and_twins_stop_only_their_table() {
     session.commit_transaction().await.unwrap();
     rig.admin(doc! {"moveChunk": rig.full("c"), "find": {"zone": 100}, "to": "shard0"}).await;
     rig.insert("twins", [doc! {"_id": 1, "zone": 101}]).await;
-    sync.await_log("twins: stopped: two shards hold a document with the _id 1").await;
+    sync.await_log("twins: stopped: two shards or collections hold a document with the _id 1").await;
     collection.delete_one(doc! {"_id": 5, "zone": 155}).await.unwrap();
     rig.await_equal("c").await;
     sync.stop().await.fails_with(&["1 of 2 tables", "twins"]);

@@ -10,10 +10,12 @@ use arrow_array::{
 use arrow_buffer::{BooleanBuffer, Buffer, NullBuffer, OffsetBuffer};
 use docweir_paimon::{ColumnType, Rows};
 
-use super::Row;
 use super::evolve::FIELDS_MAX;
 use super::fit::{self, Cell, Fit};
 use super::layout::{Field, Layout};
+use super::{Row, java};
+use crate::java::text;
+use crate::raw::json::Spelling;
 use crate::raw::{self, Value, json, kind};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -67,9 +69,10 @@ pub fn build(layout: &Layout, rows: &[Row<'_>], patience: Patience) -> Option<Bu
         follower: vec![0; layout.fields.len() + 1],
         repaired_texts: 0,
     };
+    let reads_fields = layout.dialect.as_ref().is_none_or(|dialect| dialect.specified.is_empty());
     for (index, row) in rows.iter().enumerate() {
         builder.columns[0].text(index, rows.len()).extend_from_slice(row.key.as_bytes());
-        if let Some(document) = row.document {
+        if let Some(document) = row.document.filter(|_| reads_fields) {
             builder.document(index, document)?;
         }
     }
@@ -77,10 +80,13 @@ pub fn build(layout: &Layout, rows: &[Row<'_>], patience: Patience) -> Option<Bu
     let pairs = || layout.schema.columns.iter();
     let magnitudes =
         pairs().zip(&columns).filter_map(|(column, cells)| Some((column.id, cells.magnitude(column.kind)?))).collect();
-    let columns = pairs()
+    let mut columns: Vec<_> = pairs()
         .zip(columns)
         .map(|(column, cells)| cells.finish(column.kind, rows.len(), &mut repaired_texts))
         .collect();
+    if let Some(dialect) = &layout.dialect {
+        java::derive(dialect, layout, rows, &mut columns)?;
+    }
     let deleted = BooleanArray::from(BooleanBuffer::collect_bool(rows.len(), |row| rows[row].document.is_none()));
     let deleted = (deleted.true_count() > 0).then_some(deleted);
     Some(Built { rows: Rows { schema: layout.schema.clone(), columns, deleted }, magnitudes, repaired_texts })
@@ -91,7 +97,7 @@ impl Builder<'_> {
         let layout = self.layout;
         let mut previous = layout.fields.len();
         for (name, value) in raw::fields(document) {
-            if value.kind == kind::NULL && name != b"_id" {
+            if value.kind == kind::NULL && name != b"_id" && layout.dialect.is_none() {
                 continue;
             }
             let expected = self.follower[previous];
@@ -122,6 +128,9 @@ impl Builder<'_> {
     #[inline]
     fn value(&mut self, row: usize, field: &Field, value: Value<'_>) -> Option<()> {
         let cells = &mut self.columns[field.column];
+        if self.layout.dialect.is_some() {
+            return (field.kind == ColumnType::String).then(|| text::write_cell(cells.text(row, self.count), value));
+        }
         if field.kind == ColumnType::String {
             let out = cells.text(row, self.count);
             if field.is_json || !value.write_plain(out) {
@@ -151,7 +160,7 @@ impl Builder<'_> {
         } else {
             cells.text(row, self.count).push(b'{');
         }
-        json::write_string(&mut cells.bytes, name);
+        json::write_quoted(&mut cells.bytes, name, Spelling::Ours);
         cells.bytes.push(b':');
         json::write(&mut cells.bytes, value);
         cells.bytes.push(b'}');
@@ -220,6 +229,7 @@ impl Cells {
         let nulls = NullBuffer::new(BooleanBuffer::new(Buffer::from_vec(self.valid), 0, count));
         let nulls = (nulls.null_count() > 0).then_some(nulls);
         match kind {
+            ColumnType::Int | ColumnType::LocalMillis => unreachable!("no value fits them"),
             ColumnType::Boolean => Arc::new(BooleanArray::new(self.booleans.into(), nulls)),
             ColumnType::BigInt => Arc::new(Int64Array::new(self.longs.into(), nulls)),
             ColumnType::Double => Arc::new(Float64Array::new(self.doubles.into(), nulls)),

@@ -1,7 +1,7 @@
 //! Compares converted rows with stored ones, cell by cell.
 
 use arrow_array::cast::AsArray;
-use arrow_array::types::{Decimal128Type, Float64Type, Int64Type, TimestampMicrosecondType};
+use arrow_array::types::{Decimal128Type, Float64Type, Int32Type, Int64Type, TimestampMicrosecondType};
 use arrow_array::{Array, ArrayAccessor};
 use docweir_paimon::{ColumnType, Found, Rows};
 
@@ -17,6 +17,9 @@ pub fn differing_cells(wanted: &Rows, stored: &Found, mut differs: impl FnMut(us
         let pairs = Pairs { asked: &stored.asked, differs: &mut |row| differs(row, index) };
         match column.kind {
             ColumnType::Boolean => pairs.compare(ours.as_boolean(), theirs.as_boolean(), |cell| cell),
+            // It holds the time of writing.
+            ColumnType::LocalMillis => {}
+            ColumnType::Int => pairs.compare(ours.as_primitive::<Int32Type>(), theirs.as_primitive(), |cell| cell),
             ColumnType::BigInt => pairs.compare(ours.as_primitive::<Int64Type>(), theirs.as_primitive(), |cell| cell),
             ColumnType::Double => pairs.compare(ours.as_primitive::<Float64Type>(), theirs.as_primitive(), comparable),
             ColumnType::Decimal { .. } => {

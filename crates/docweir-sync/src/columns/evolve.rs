@@ -1,6 +1,6 @@
 //! Decides the schema that holds some documents. Nothing here touches a store.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use docweir_paimon::{ColumnType, Schema};
@@ -8,15 +8,41 @@ use docweir_paimon::{ColumnType, Schema};
 use super::fit::{self, Fit};
 use super::layout::{FIELD_COMMENT, Layout, Role};
 use super::names::{EXTRA, Names};
+use crate::Result;
 use crate::raw::{self, Value, kind};
 
 /// Siblings and `_extra` are not counted.
 pub const FIELDS_MAX: usize = 1000;
 
-struct Seen<'a> {
-    name: String,
+pub struct Seen<'a> {
+    pub name: String,
     values: Vec<Value<'a>>,
     last_document: usize,
+}
+
+/// The schema of a new table of `sync`. A partition column can never change its type, so it is text.
+pub fn typed_schema(options: &BTreeMap<String, String>, partition_fields: &[String]) -> Result<Schema> {
+    let mut schema = Schema::bare();
+    if !partition_fields.is_empty() && !options.contains_key("bucket") {
+        // Paimon before 1.3 opens a table whose rows can change partition only if its buckets are dynamic.
+        schema.options.extend(
+            [("bucket", "-1"), ("dynamic-bucket.max-buckets", "1")].map(|(key, value)| (key.into(), value.into())),
+        );
+    }
+    schema.options.extend(options.clone());
+    let (mut names, mut columns) = (Names::new(&schema), Vec::new());
+    for (index, field) in partition_fields.iter().enumerate() {
+        // Left as they are, these are refused below.
+        if field == docweir_paimon::KEY || partition_fields[..index].contains(field) {
+            columns.push(field.clone());
+            continue;
+        }
+        let column = names.take(field);
+        schema.add(column.clone(), ColumnType::String, (column != *field).then(|| format!("{FIELD_COMMENT}{field}")));
+        columns.push(column);
+    }
+    schema.partition_by(&columns, &[])?;
+    Ok(schema)
 }
 
 /// `schema` with the columns and types that `documents` need. `stored` bounds a column's numbers.
@@ -25,7 +51,7 @@ pub fn evolve<'a>(
     documents: impl Iterator<Item = &'a [u8]>,
     stored: &dyn Fn(i32) -> u128,
 ) -> Schema {
-    let layout = Layout::new(schema.clone());
+    let layout = Layout::new(schema.clone(), None);
     let (seen, overflows) = census(&layout, documents);
     let (mut next, mut names) = (Schema::clone(schema), Names::new(schema));
     for Seen { name, values, .. } in seen {
@@ -60,12 +86,12 @@ pub fn evolve<'a>(
 }
 
 /// The values of each field that has a column or room for one, and whether any value belongs in `_extra`.
-fn census<'a>(layout: &Layout, documents: impl Iterator<Item = &'a [u8]>) -> (Vec<Seen<'a>>, bool) {
+pub fn census<'a>(layout: &Layout, documents: impl Iterator<Item = &'a [u8]>) -> (Vec<Seen<'a>>, bool) {
     let (mut seen, mut by_name) = (Vec::<Seen<'a>>::new(), HashMap::new());
     let (mut room, mut overflows) = (FIELDS_MAX.saturating_sub(layout.fields.len()), false);
     for (number, document) in documents.enumerate() {
         for (name, value) in raw::fields(document) {
-            if value.kind == kind::NULL && name != b"_id" {
+            if value.kind == kind::NULL && name != b"_id" && layout.dialect.is_none() {
                 continue;
             }
             let name = String::from_utf8_lossy(name);

@@ -4,6 +4,8 @@ use std::sync::Arc;
 
 use docweir_paimon::{Column, ColumnType, Schema};
 
+use super::java;
+use crate::java::Dialect;
 use crate::key::KeyKind;
 
 const KEY_OPTION: &str = "docweir.key";
@@ -39,10 +41,15 @@ fn role_option(id: i32) -> String {
     format!("docweir.column.{id}")
 }
 
+/// Names the spelling of the field that a lower-case column holds.
+pub fn claim_option(id: i32) -> String {
+    format!("docweir.field.{id}")
+}
+
 /// The kind of key that a table writes plainly, once it has seen one.
 pub fn key_kind(schema: &Schema) -> Option<KeyKind> {
     let name = schema.options.get(KEY_OPTION)?;
-    KeyKind::ALL.into_iter().find(|kind| kind.name() == name)
+    KeyKind::ALL.into_iter().chain(KeyKind::JAVA).find(|kind| kind.name() == name)
 }
 
 pub fn with_key_kind(schema: &Schema, kind: KeyKind) -> Schema {
@@ -71,13 +78,29 @@ pub struct Layout {
     pub fields: Vec<Field>,
     pub by_name: foldhash::HashMap<Vec<u8>, usize>,
     pub extra: Option<usize>,
+    pub dialect: Option<Arc<Dialect>>,
+    /// The indexes of the dialect's columns, for those that exist.
+    pub specified: Vec<Option<usize>>,
+    pub computed: Vec<Option<usize>>,
 }
 
 impl Layout {
-    pub fn new(schema: Arc<Schema>) -> Self {
-        let mut layout = Self { schema: schema.clone(), fields: vec![], by_name: Default::default(), extra: None };
+    pub fn new(schema: Arc<Schema>, dialect: Option<Arc<Dialect>>) -> Self {
+        let (specified, computed) = dialect.as_ref().map(|dialect| java::locate(dialect, &schema)).unwrap_or_default();
+        let by_name = Default::default();
+        let mut layout =
+            Self { schema: schema.clone(), fields: vec![], by_name, extra: None, dialect, specified, computed };
         for (index, column) in schema.columns.iter().enumerate() {
-            let (name, role) = (field_of(column), Role::of(&schema, column.id));
+            let role = Role::of(&schema, column.id);
+            let name = match &layout.dialect {
+                _ if index == 0 || role == Some(Role::Extra) => Some(column.name.as_str()),
+                Some(dialect) if !dialect.specified.is_empty() || layout.computed.contains(&Some(index)) => None,
+                Some(dialect) if dialect.lowers_names => {
+                    schema.options.get(&claim_option(column.id)).map(String::as_str)
+                }
+                _ => Some(field_of(column)),
+            };
+            let Some(name) = name else { continue };
             match (role, layout.by_name.get(name.as_bytes())) {
                 (Some(Role::Extra), _) => layout.extra = Some(index),
                 (Some(Role::Sibling), Some(&field)) => layout.fields[field].sibling = Some(index),

@@ -4,6 +4,7 @@ mod build;
 mod compare;
 mod evolve;
 mod fit;
+pub(crate) mod java;
 mod layout;
 mod names;
 mod text;
@@ -15,10 +16,12 @@ use arrow_array::Array;
 use docweir_paimon::{Rows, Schema, Table, View};
 
 use crate::checkpoint::Tally;
+use crate::java::Dialect;
 use crate::key::KeyKind;
 use crate::{Error, Result};
 use build::{Built, Patience};
 pub(crate) use compare::differing_cells;
+pub(crate) use evolve::typed_schema;
 use layout::Layout;
 pub(crate) use layout::field_of;
 pub use layout::key_kind;
@@ -100,7 +103,17 @@ impl Converter {
     }
 
     fn new(schema: Arc<Schema>, schemas: Schemas) -> Self {
-        Self { schemas, shared: Shared { layout: Arc::new(Layout::new(schema)), magnitudes: HashMap::new() }.into() }
+        Self {
+            schemas,
+            shared: Shared { layout: Arc::new(Layout::new(schema, None)), magnitudes: HashMap::new() }.into(),
+        }
+    }
+
+    /// Writes the Java actions' text instead of typed columns, if a dialect is given.
+    pub(crate) fn speaking(mut self, dialect: Option<Arc<Dialect>>) -> Self {
+        let layout = &mut self.shared.get_mut().layout;
+        *layout = Arc::new(Layout::new(layout.schema.clone(), dialect));
+        self
     }
 
     /// The table's kind of key. A table that has none yet takes the proposed one.
@@ -116,7 +129,17 @@ impl Converter {
     /// Makes room for the fields of a sample, so that the first files need not differ in schema.
     pub async fn prepare(&self, documents: &[&[u8]]) -> Result<()> {
         let mut shared = self.lock().await;
-        self.change(&mut shared, |schema, stored| evolve::evolve(schema, documents.iter().copied(), stored)).await
+        self.fit(&mut shared, documents).await
+    }
+
+    async fn fit(&self, shared: &mut Shared, documents: &[&[u8]]) -> Result<()> {
+        let (dialect, documents) = (shared.layout.dialect.clone(), || documents.iter().copied());
+        let evolve = |schema: &Arc<Schema>, stored: &dyn Fn(i32) -> u128| match &dialect {
+            Some(dialect) => java::evolve(dialect, schema, documents()),
+            None => evolve::evolve(schema, documents(), stored),
+        };
+        self.change(shared, evolve).await?;
+        java::check(&shared.layout, documents())
     }
 
     /// Converts a batch from the start of `rows`, and moves `rows` past it.
@@ -129,8 +152,8 @@ impl Converter {
             // A column that widened meanwhile was sized without these numbers.
             Some(built) if Arc::ptr_eq(&layout, &shared.layout) => built,
             _ => {
-                let documents = || ahead.iter().take(CENSUS_ROWS).filter_map(|row| row.document);
-                self.change(&mut shared, |schema, stored| evolve::evolve(schema, documents(), stored)).await?;
+                let documents: Vec<_> = ahead.iter().take(CENSUS_ROWS).filter_map(|row| row.document).collect();
+                self.fit(&mut shared, &documents).await?;
                 let built = build::build(&shared.layout, batch(ahead, &shared.layout), Patience::Settled);
                 built.expect("the schema has just been made to fit these rows")
             }
@@ -172,7 +195,7 @@ impl Converter {
 impl Shared {
     fn adopt(&mut self, schema: Arc<Schema>) {
         if !Arc::ptr_eq(&schema, &self.layout.schema) && schema != self.layout.schema {
-            self.layout = Arc::new(Layout::new(schema));
+            self.layout = Arc::new(Layout::new(schema, self.layout.dialect.clone()));
         }
     }
 }

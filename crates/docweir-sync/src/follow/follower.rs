@@ -2,12 +2,15 @@
 
 use std::sync::Arc;
 
-use docweir_paimon::{Claim, Draft, Marks, Schema, Table, Terms};
+use docweir_paimon::{Claim, Draft, Marks, Table, Terms};
 use tokio::time::Instant;
 
-use super::identity::{self, Cause, Identity};
+use super::identity::{self, Cause};
+use super::opening;
 use super::upkeep::Upkeep;
+use crate::action::Start;
 use crate::columns::{Converter, key_kind};
+use crate::key::KeySet;
 use crate::source::{Changes, Collection, Dirty, LogTime, Topology};
 use crate::transfer::{Moved, Sink, Transfer};
 use crate::{Checkpoint, Error, Job, Namespace, Result};
@@ -30,6 +33,8 @@ pub struct Follower {
     pub(super) table: Arc<Table>,
     pub(super) converter: Arc<Converter>,
     claim: Claim,
+    /// The collections that should feed the table, some of which may be gone.
+    pub(super) wanted: Vec<Namespace>,
     /// Ahead of the stored one only by time in which the collection did not change.
     pub(super) checkpoint: Checkpoint,
     /// The stored checkpoint, as text and parsed.
@@ -43,19 +48,14 @@ pub struct Follower {
 }
 
 impl Follower {
-    /// Opens or creates the table and takes it.
-    pub async fn open(job: &Job, name: &Namespace, claim: &Claim) -> Result<Self> {
-        let table = match Table::open(&job.warehouse, &name.table()).await? {
-            Some(table) => table,
-            None => {
-                let mut schema = Schema::bare();
-                schema.options.extend(job.settings.table_options.clone());
-                Table::create(&job.warehouse, &name.table(), &schema).await?
-            }
-        };
+    /// Takes the table.
+    pub async fn take(job: &Job, table: Table, sources: &[Namespace], claim: &Claim, start: Start) -> Result<Self> {
         // Before the claim, so that a mistaken address does not even stop the rightful owner.
-        let restart = first_cause(job, name, &table).await?;
-        table.set_options(&job.settings.table_options).await?;
+        let restart = opening::first_cause(job, &table, sources, start).await?;
+        table.set_options(&opening::options_for(job, &table)?).await?;
+        let table = Arc::new(table);
+        let converter = Converter::writing(table.clone()).speaking(job.settings.dialect());
+        converter.prepare(&[]).await?;
         let previous = table.view().state().claim();
         table.claim(claim).await?;
 
@@ -64,14 +64,17 @@ impl Follower {
             job.warehouse.remove_heartbeat(&previous.owner).await?;
         }
 
-        let table = Arc::new(table);
         let mut follower = Self {
             job: job.clone(),
-            converter: Arc::new(Converter::writing(table.clone())),
+            converter: Arc::new(converter),
+            wanted: sources.to_vec(),
             upkeep: Upkeep::new(job.clone(), table.clone()),
             table,
             claim: claim.clone(),
-            checkpoint: Checkpoint::new(Collection { name: name.clone(), uuid: None }),
+            checkpoint: Checkpoint::new(
+                vec![Collection { name: sources[0].clone(), uuid: None }],
+                job.settings.recipe(),
+            ),
             stored: None,
             marks: Arc::default(),
             doubts: Doubts { history: true, restart, ..Doubts::default() },
@@ -80,6 +83,10 @@ impl Follower {
         };
         follower.adopt_stored_checkpoint()?;
         Ok(follower)
+    }
+
+    pub fn sources(&self) -> Vec<Namespace> {
+        self.checkpoint.source_names()
     }
 
     pub fn position(&self) -> Option<LogTime> {
@@ -107,8 +114,16 @@ impl Follower {
         self.doubts.history = true;
     }
 
-    pub fn compare_identity(&mut self, listed: Option<uuid::Uuid>) {
-        self.doubts.identity |= listed != self.checkpoint.source.uuid;
+    /// Compares the table's sources with the collections that feed it now.
+    pub fn compare_identity(&mut self, listed: &[Collection]) {
+        let uuid = |name: &Namespace| listed.iter().find(|each| each.name == *name).and_then(|each| each.uuid);
+        self.doubts.identity |= self.checkpoint.sources().any(|source| uuid(&source.name) != source.uuid);
+        for new in listed.iter().filter(|each| !self.checkpoint.follows(&each.name)) {
+            self.doubts.restart.get_or_insert(Cause::Unread);
+            if !self.wanted.contains(&new.name) {
+                self.wanted.push(new.name.clone());
+            }
+        }
     }
 
     pub fn note_failure(&mut self, error: &Error) {
@@ -176,7 +191,9 @@ impl Follower {
 
     pub fn watch(&self, changes: &mut Changes) {
         if let Some(position) = self.position() {
-            changes.watch(&self.checkpoint.source.name, position, key_kind(self.table.view().schema()));
+            let keys =
+                KeySet::new(key_kind(self.table.view().schema()), usize::MAX).styled(self.job.settings.key_style());
+            changes.watch(&self.checkpoint.source_names(), position, keys);
         }
     }
 
@@ -199,7 +216,7 @@ impl Follower {
         let moved = self.transfer(next.position, Sink::Write(draft.clone())).fetch(dirty.keys).await?;
         let count = moved.documents;
         self.commit(&draft, moved, next).await?;
-        tracing::info!("{}: committed {count} changed keys, through {end}", self.checkpoint.source.name);
+        tracing::info!("{}: committed {count} changed keys, through {end}", self.table.name());
         Ok(())
     }
 
@@ -208,8 +225,8 @@ impl Follower {
     }
 
     pub(super) fn transfer(&self, at: Option<LogTime>, sink: Sink) -> Transfer {
-        let (job, collection) = (self.job.clone(), self.checkpoint.source.clone());
-        Transfer { job, collection, at, converter: self.converter.clone(), sink }
+        let (job, collections) = (self.job.clone(), self.checkpoint.sources().cloned().collect());
+        Transfer { job, collections, at, converter: self.converter.clone(), sink }
     }
 
     fn settled(&self, mut next: Checkpoint) -> Checkpoint {
@@ -227,32 +244,5 @@ impl Follower {
         self.stored = Some((text, next.clone()));
         self.checkpoint = next;
         Ok(())
-    }
-}
-
-/// Why a table that has just been opened has to be read again, if it has.
-async fn first_cause(job: &Job, name: &Namespace, table: &Table) -> Result<Option<Cause>> {
-    let view = table.view();
-    let Some(checkpoint) = Checkpoint::of(view.state())? else {
-        return match (view.state().files(), job.settings.accept_new_source) {
-            ([], _) => Ok(Some(Cause::Unread)),
-            (_, true) => Ok(Some(Cause::NewSource)),
-            (_, false) => Err(Error::Refused(
-                "the table holds rows but no position of docweir's; choose another warehouse, or pass \
-                 --accept-new-source to tag the table and make it equal to the collection"
-                    .into(),
-            )),
-        };
-    };
-    if checkpoint.source.name != *name {
-        return Err(Error::Refused(format!(
-            "its folder holds the table of {}; use a file system that tells letter case apart, or --exclude one",
-            checkpoint.source.name
-        )));
-    }
-    let has_log = checkpoint.position.is_some() && job.source.topology() != Topology::Standalone;
-    match identity::assess(&*job.source, &checkpoint).await? {
-        Identity::Stranger if job.settings.accept_new_source => Ok(Some(Cause::NewSource)),
-        identity => Ok(identity.cause()?.or((!has_log).then_some(Cause::NoLog))),
     }
 }

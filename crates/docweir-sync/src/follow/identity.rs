@@ -1,6 +1,7 @@
 //! Tells a collection that was replaced from one on another cluster.
 
-use crate::source::{Changes, History, LogRequest, LogTime, Source, Topology};
+use crate::key::KeySet;
+use crate::source::{Changes, Collection, History, LogTime, Source, Topology, read_to_end};
 use crate::{Checkpoint, Error, Result};
 
 /// Why a table is read again from its source.
@@ -17,6 +18,11 @@ pub enum Cause {
     Replaced(LogTime),
     NewSource,
     OtherEngine,
+    /// Another program wrote it, and it has no position.
+    TakenOver,
+    NewColumns,
+    /// It is not read at all, and takes the changes after this time.
+    SkippedTo(LogTime),
 }
 
 impl Cause {
@@ -26,7 +32,13 @@ impl Cause {
             Self::Forked | Self::MayHaveForked => Some("forked"),
             Self::Replaced(_) => Some("replaced"),
             Self::NewSource => Some("new-source"),
-            Self::Unread | Self::NoLog | Self::HistoryLost | Self::OtherEngine => None,
+            Self::TakenOver => Some("taken-over"),
+            Self::NewColumns
+            | Self::SkippedTo(_)
+            | Self::Unread
+            | Self::NoLog
+            | Self::HistoryLost
+            | Self::OtherEngine => None,
         }
     }
 
@@ -39,6 +51,9 @@ impl Cause {
             Self::Replaced(_) => "the collection was dropped, renamed or replaced",
             Self::MayHaveForked => "the primary has changed, and the log cannot rule out a restore",
             Self::NewSource => "--accept-new-source was given",
+            Self::TakenOver => "the table has no position of docweir's",
+            Self::NewColumns => "the settings of its columns have changed",
+            Self::SkippedTo(_) => "scan.startup.mode says so",
             Self::OtherEngine => "another engine has changed the table",
         }
     }
@@ -69,33 +84,33 @@ impl Identity {
 }
 
 pub async fn assess(source: &dyn Source, checkpoint: &Checkpoint) -> Result<Identity> {
-    if source.collection(&checkpoint.source.name).await? == checkpoint.source {
-        return Ok(Identity::Same);
-    }
-    let Some(uuid) = checkpoint.source.uuid else { return Ok(Identity::Changed(Cause::Unread)) };
-    match replaced_at(source, checkpoint, uuid).await {
-        Ok(Some(time)) if source.history(checkpoint).await? != History::Forked => {
-            Ok(Identity::Changed(Cause::Replaced(time)))
+    let mut identity = Identity::Same;
+    for known in checkpoint.sources() {
+        if source.collection(&known.name).await? == *known {
+            continue;
         }
-        Err(error) if !error.breaks_history() => Err(error),
-        _ => Ok(Identity::Stranger),
+        identity = match replaced_at(source, checkpoint, known).await {
+            _ if known.uuid.is_none() => Identity::Changed(Cause::Unread),
+            Ok(Some(time)) if source.history(checkpoint).await? != History::Forked => {
+                Identity::Changed(Cause::Replaced(time))
+            }
+            Err(error) if !error.breaks_history() => return Err(error),
+            _ => return Ok(Identity::Stranger),
+        };
     }
+    Ok(identity)
 }
 
-async fn replaced_at(source: &dyn Source, checkpoint: &Checkpoint, uuid: uuid::Uuid) -> Result<Option<LogTime>> {
+async fn replaced_at(source: &dyn Source, checkpoint: &Checkpoint, known: &Collection) -> Result<Option<LogTime>> {
     let position = checkpoint.position.filter(|_| source.topology() != Topology::Standalone);
-    let Some(mut after) = position else { return Ok(None) };
-    let names = std::slice::from_ref(&checkpoint.source.name);
-    let until = source.latest(names).await?;
-    while after < until {
-        let mut changes = Changes::seeking_end_of(uuid);
-        changes.watch(&names[0], after, None);
-        after = source.read_log(LogRequest { names, positions: &[after], until }, &mut changes).await?;
-        if let Some(time) = changes.take(&names[0]).replaced {
-            return Ok(Some(time));
-        }
-    }
-    Ok(None)
+    let (Some((after, uuid)), mut replaced) = (position.zip(known.uuid), None) else { return Ok(None) };
+    let fresh = || (Changes::seeking_end_of(uuid), KeySet::new(None, 0));
+    read_to_end(source, std::slice::from_ref(&known.name), after, fresh, |dirty| {
+        replaced = dirty.replaced;
+        Ok(replaced.is_none())
+    })
+    .await?;
+    Ok(replaced)
 }
 
 /// Why the table has to be read again, if the cluster has lost changes that it holds, or may have.

@@ -3,6 +3,7 @@
 mod cohort;
 mod follower;
 mod identity;
+mod opening;
 mod owner;
 mod pass;
 mod retry;
@@ -11,25 +12,31 @@ mod upkeep;
 use std::collections::{BTreeMap, HashSet};
 use std::time::Duration;
 
-use docweir_paimon::Claim;
+use docweir_paimon::{Claim, Table, TableName};
 use futures::{StreamExt, stream};
 use tokio::time::Instant;
 
-use crate::source::{Changes, LogRequest, LogTime, Tip, Topology};
+use crate::action::Start;
+use crate::discover::TABLES_AT_ONCE;
+use crate::source::{Changes, Collection, LogRequest, LogTime, Tip, Topology};
 use crate::transfer::{WAVE_MAX, WaveEnd};
 use crate::{Error, Job, Namespace, Result};
 use follower::Follower;
 use owner::Owner;
 use retry::Retry;
 
-const TABLES_AT_ONCE: usize = 16;
 /// Listing collections is cheap, but not free on a cluster that has thousands.
 const LIST_EVERY: Duration = Duration::from_secs(1);
 /// How soon `--once` looks again for writes to become durable.
 const ONCE_POLL: Duration = Duration::from_millis(10);
 
-#[derive(Default)]
 struct Slot {
+    sources: Vec<Namespace>,
+    start: Start,
+    /// As it was opened at the start, until it is taken.
+    opened: Option<Table>,
+    /// Its collection has no document yet, and it gets no table until then.
+    is_unborn: bool,
     follower: Option<Follower>,
     retry: Retry,
     /// A newer process has taken the table.
@@ -37,11 +44,33 @@ struct Slot {
 }
 
 impl Slot {
+    fn new(sources: &[Collection], start: Start) -> Self {
+        let sources = sources.iter().map(|source| source.name.clone()).collect();
+        Self { sources, start, opened: None, is_unborn: false, follower: None, retry: Retry::default(), fenced: false }
+    }
+
+    async fn prepare(&mut self, job: &Job, name: &TableName, claim: &Claim) -> Result<()> {
+        if self.follower.is_none() {
+            let table = opening::open_or_create(job, name, &self.sources, self.opened.take()).await?;
+            self.is_unborn = table.is_none();
+            match table {
+                Some(table) => {
+                    self.follower = Some(Follower::take(job, table, &self.sources, claim, self.start).await?)
+                }
+                // Whatever it will hold is new.
+                None => (self.start, self.retry) = (Start::Copy, Retry::default()),
+            }
+        }
+        match &mut self.follower {
+            Some(follower) => follower.prepare().await,
+            None => Ok(()),
+        }
+    }
     fn ready(&mut self) -> Option<&mut Follower> {
         self.follower.as_mut().filter(|follower| self.retry.is_due() && follower.is_prepared())
     }
 
-    fn note(&mut self, name: &Namespace, outcome: Result<()>, once: bool) {
+    fn note(&mut self, name: &TableName, outcome: Result<()>, once: bool) {
         let Err(error) = outcome else { return };
         self.fenced |= matches!(error, Error::Fenced);
         if let Some(follower) = &mut self.follower {
@@ -54,7 +83,7 @@ impl Slot {
 struct Loop {
     job: Job,
     claim: Claim,
-    slots: BTreeMap<Namespace, Slot>,
+    slots: BTreeMap<TableName, Slot>,
     /// With `--once`, the position that every table has to reach.
     goal: Option<LogTime>,
     incarnations: HashSet<String>,
@@ -72,22 +101,37 @@ impl Job {
                     .into(),
             ));
         }
-        let (mut found, ()) = futures::try_join!(self.discover(), async { Ok(self.warehouse.store().probe().await?) })?;
+        let (mut synced, ()) =
+            futures::try_join!(self.synced_tables(), async { Ok(self.warehouse.store().probe().await?) })?;
+        let mut feeds = self.discover(&synced).await?;
         if self.settings.standby {
             if !owner::await_vacancy(self).await {
                 return Ok(());
             }
-            found = self.discover().await?;
+            synced = self.synced_tables().await?;
+            feeds = self.discover(&synced).await?;
         }
-        let names: Vec<_> = found.into_keys().collect();
-
+        let mut names: Vec<_> = feeds.values().flatten().map(|source| source.name.clone()).collect();
+        names.sort();
         let has_goal = self.settings.once && self.source.topology() != Topology::Standalone;
         let goal = if has_goal { Some(self.source.latest(&names).await?) } else { None };
-        let owner = Owner::start(self).await?;
+        let owner = Owner::start(self, &synced).await?;
+        let start = match self.settings.action.as_ref().map_or(Start::Copy, |rules| rules.start) {
+            // A collection that came while the job was down has to be read whole.
+            Start::Latest if synced.iter().any(|table| self.source_of(table).is_some()) => Start::Copy,
+            start => start,
+        };
+        let mut slots: BTreeMap<_, _> =
+            feeds.into_iter().map(|(name, sources)| (name, Slot::new(&sources, start))).collect();
+        for table in synced {
+            if let Some(slot) = slots.get_mut(table.name()) {
+                slot.opened = Some(table);
+            }
+        }
         let mut sync = Loop {
             job: self.clone(),
             claim: owner.claim.clone(),
-            slots: names.into_iter().map(|name| (name, Slot::default())).collect(),
+            slots,
             goal,
             incarnations: HashSet::new(),
             listed_at: Instant::now(),
@@ -128,9 +172,12 @@ impl Loop {
             self.check_fences()?;
             let is_over = |slot: &Slot| {
                 let has_arrived = |follower: &Follower| job.settings.once && follower.has_reached(self.goal);
-                slot.retry.given_up().is_some() || slot.follower.as_ref().is_some_and(has_arrived)
+                slot.retry.given_up().is_some()
+                    || slot.follower.as_ref().is_some_and(has_arrived)
+                    || (slot.is_unborn && job.settings.once)
             };
-            if stopping || self.slots.values().all(is_over) {
+            let awaits_collections = self.slots.is_empty() && !job.settings.once;
+            if stopping || (self.slots.values().all(is_over) && !awaits_collections) {
                 return self.finish(stopping).await;
             }
             if !is_behind {
@@ -178,14 +225,16 @@ impl Loop {
         }
         let listing = self.job.source.list(&self.job.settings.selection).await?;
         self.listed_at = Instant::now();
-        let listed: BTreeMap<_, _> = listing.collections.into_iter().map(|each| (each.name, each.uuid)).collect();
+        let feeds = self.job.feeds(listing.collections);
         for (name, slot) in &mut self.slots {
-            if let Some(follower) = &mut slot.follower {
-                follower.compare_identity(listed.get(name).copied().flatten());
+            match (&mut slot.follower, feeds.get(name)) {
+                (Some(follower), listed) => follower.compare_identity(listed.map_or(&[], Vec::as_slice)),
+                (None, Some(listed)) => slot.sources = listed.iter().map(|source| source.name.clone()).collect(),
+                (None, None) => {}
             }
         }
-        for name in listed.into_keys() {
-            self.slots.entry(name).or_default();
+        for (name, sources) in feeds {
+            self.slots.entry(name).or_insert_with(|| Slot::new(&sources, Start::Copy));
         }
         Ok(())
     }
@@ -196,14 +245,7 @@ impl Loop {
             let (job, claim) = (&self.job, &self.claim);
             let due = self.slots.iter_mut().filter(|(_, slot)| slot.retry.is_due() && slot.follower.is_none() == opens);
             let steps = due.map(|(name, slot)| async move {
-                let prepared = async {
-                    let follower = match &mut slot.follower {
-                        Some(follower) => follower,
-                        closed => closed.insert(Follower::open(job, name, claim).await?),
-                    };
-                    follower.prepare().await
-                };
-                let outcome = prepared.await;
+                let outcome = slot.prepare(job, name, claim).await;
                 slot.note(name, outcome, job.settings.once);
             });
             each(steps.collect(), TABLES_AT_ONCE).await;
@@ -215,20 +257,26 @@ impl Loop {
 
     /// Reads one batch for each cohort of tables. Says whether any batch filled before the tip.
     async fn apply_changes(&mut self, tip: LogTime) -> bool {
-        let behind = self.slots.iter_mut().filter_map(|(name, slot)| Some((name.clone(), slot.ready()?.position()?)));
-        let behind = behind.filter(|(_, position)| *position < tip).collect();
+        let ready = self.slots.values_mut().filter_map(Slot::ready);
+        let behind =
+            ready.filter_map(|follower| Some((follower.sources(), follower.position().filter(|at| *at < tip)?)));
+        let behind = behind.flat_map(|(names, position)| names.into_iter().map(move |name| (name, position))).collect();
         let mut is_behind = false;
         for cohort in cohort::divide(behind, self.job.source.reads_across_databases()) {
             let mut changes = Changes::new(self.job.budget.key_bytes);
-            let mut members: Vec<_> = self.slots.iter_mut().filter(|(name, _)| cohort.has(name)).collect();
-            for follower in members.iter().flat_map(|(_, slot)| &slot.follower) {
+            let first_source = |slot: &Slot| {
+                Some(slot.follower.as_ref()?.checkpoint.source.name.clone()).filter(|name| cohort.has(name))
+            };
+            let mut members: Vec<_> =
+                self.slots.iter_mut().filter_map(|(name, slot)| Some((name, first_source(slot)?, slot))).collect();
+            for follower in members.iter().flat_map(|(_, _, slot)| &slot.follower) {
                 follower.watch(&mut changes);
             }
             let request = LogRequest { names: &cohort.names, positions: &cohort.positions, until: tip };
             let (read, once) = (self.job.source.read_log(request, &mut changes).await, self.job.settings.once);
             is_behind |= read.as_ref().map_or_else(Error::breaks_history, |end| *end < tip);
-            let steps = members.drain(..).map(|(name, slot)| {
-                let (dirty, read, oldest) = (changes.take(name), read.clone(), cohort.positions[0]);
+            let steps = members.drain(..).map(|(name, source, slot)| {
+                let (dirty, read, oldest) = (changes.take(&source), read.clone(), cohort.positions[0]);
                 async move {
                     let Some(follower) = &mut slot.follower else { return };
                     let outcome = match read {
@@ -248,7 +296,8 @@ impl Loop {
 
     /// An idle table stores its position when that is old, or when the oplog is about to drop it.
     async fn commit_idle_positions(&mut self, tip: LogTime) -> Result<()> {
-        let stored = self.slots.iter_mut().filter_map(|(name, slot)| Some((slot.ready()?.outrun_position()?, name)));
+        let ready = self.slots.values_mut().filter_map(Slot::ready);
+        let stored = ready.filter_map(|follower| Some((follower.outrun_position()?, &follower.checkpoint.source.name)));
         let mut is_pressed = false;
         if let Some((oldest, name)) = stored.min()
             && self.window_checked_at.elapsed() >= self.job.settings.commit_interval * 3

@@ -4,11 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use docweir_paimon::{Claim, Table, Warehouse};
-use futures::{StreamExt, stream};
 use tokio::time::{Instant, sleep};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::{Job, Namespace, Result};
+use crate::{Job, Result};
 
 const BEAT_EVERY: Duration = Duration::from_secs(3);
 /// Three missed beats. Taking over from a live owner is safe, since its next commit fails.
@@ -24,9 +23,9 @@ pub struct Owner {
 
 impl Owner {
     /// One claim serves all tables, so that of two processes that start together the same one wins everywhere.
-    pub async fn start(job: &Job) -> Result<Self> {
+    pub async fn start(job: &Job, synced: &[Table]) -> Result<Self> {
         let (warehouse, id) = (&job.warehouse, uuid::Uuid::new_v4().to_string());
-        let epoch = claims(job).await?.last().map_or(0, |highest| highest.epoch) + 1;
+        let epoch = claims(synced).last().map_or(0, |highest| highest.epoch) + 1;
 
         warehouse.beat(&id).await?;
         let (beating_in, beating_as) = (warehouse.clone(), id.clone());
@@ -70,7 +69,7 @@ async fn outlive_owners(job: &Job) -> Result<()> {
     let mut dead = BTreeSet::new();
     loop {
         // Another process may have taken over while we watched.
-        let watched: Vec<_> = claims(job).await?.difference(&dead).cloned().collect();
+        let watched: Vec<_> = claims(&job.synced_tables().await?).difference(&dead).cloned().collect();
         if watched.is_empty() {
             return Ok(());
         }
@@ -91,17 +90,6 @@ async fn outlive_owners(job: &Job) -> Result<()> {
     }
 }
 
-/// The claims on the chosen tables.
-async fn claims(job: &Job) -> Result<BTreeSet<Claim>> {
-    let mut names = job.warehouse.tables().await?;
-    names.retain(|name| job.settings.selection.matches(&Namespace::of_table(name)));
-    let opens: Vec<_> = names.iter().map(|name| Table::open(&job.warehouse, name)).collect();
-    let (mut opens, mut claims) = (stream::iter(opens).buffered(super::TABLES_AT_ONCE), BTreeSet::new());
-    while let Some(opened) = opens.next().await {
-        match opened {
-            Err(docweir_paimon::Error::Refused(_)) => {}
-            table => claims.extend(table?.map(|table| table.view().state().claim()).filter(|claim| claim.epoch > 0)),
-        }
-    }
-    Ok(claims)
+fn claims(tables: &[Table]) -> BTreeSet<Claim> {
+    tables.iter().map(|table| table.view().state().claim()).filter(|claim| claim.epoch > 0).collect()
 }

@@ -8,10 +8,10 @@ use super::follower::Follower;
 use super::identity::Cause;
 use crate::checkpoint::Pass;
 use crate::columns::key_kind;
-use crate::key::{KeyKind, KeySet};
+use crate::key::KeySet;
 use crate::raw::Value;
-use crate::source::{Documents, LogTime, Survey, Topology};
-use crate::transfer::{Moved, Sink, WAVE_MAX, WaveEnd, plan_pass, split_long_ranges};
+use crate::source::{Collection, Documents, LogTime, Survey, Topology};
+use crate::transfer::{Moved, Sink, WAVE_MAX, WaveEnd, next_member, plan_pass, split_long_ranges};
 use crate::{Checkpoint, Result};
 
 /// How many stored keys are looked up for one commit.
@@ -25,27 +25,44 @@ impl Follower {
     }
 
     pub(super) async fn begin_pass(&mut self, cause: Cause) -> Result<()> {
-        let (source, name) = (self.job.source.clone(), self.checkpoint.source.name.clone());
+        let (source, name) = (self.job.source.clone(), self.table.name().clone());
         let mut next = self.checkpoint.clone();
         if cause != Cause::OtherEngine {
             let reign = source.reign().await?;
             let tip = if source.topology() == Topology::Standalone { None } else { Some(source.tip().await?.time) };
-            let not_before = if let Cause::Replaced(time) = cause { Some(time) } else { None };
-            // The time is taken before the name is looked up, so a later replacement shows in the log.
-            let collection = source.collection(&name).await?;
-            next =
-                Checkpoint { position: tip.max(not_before), reign, tally: next.tally, ..Checkpoint::new(collection) };
-            if next.source.uuid.is_none() && tip.is_some() {
-                // Its absence is known of the look-up's time, and it may still have been there at the position.
-                next.read_until = Some(source.latest(std::slice::from_ref(&name)).await?);
+            let position = match cause {
+                Cause::SkippedTo(time) => Some(time),
+                Cause::Replaced(time) => tip.max(Some(time)),
+                _ => tip,
+            };
+            // The time is taken before the names are looked up, so a later replacement shows in the log.
+            let (sources, some_are_gone) = self.existing_sources().await?;
+            next = Checkpoint {
+                position,
+                reign,
+                tally: next.tally,
+                ..Checkpoint::new(sources, self.job.settings.recipe())
+            };
+            if some_are_gone && tip.is_some() {
+                // An absence is known of the look-up's time, and it may still have been there at the position.
+                next.read_until = Some(source.latest(&next.source_names()).await?);
             }
         }
         let _lane = self.job.budget.lanes(1).await;
-        let survey = if next.source.uuid.is_some() { source.survey(&name).await? } else { Survey::default() };
+        let survey =
+            if next.source.uuid.is_some() { source.survey(&next.source.name).await? } else { Survey::default() };
         if !survey.ids.is_empty() {
-            self.converter.key_kind(|| KeyKind::usual(survey.ids.iter().filter_map(|id| Value::decode(id)))).await?;
-            self.converter.prepare(&survey.sample.iter().flat_map(Documents::iter).collect::<Vec<_>>()).await?;
+            let ids = survey.ids.iter().filter_map(|id| Value::decode(id));
+            self.converter.key_kind(|| self.job.settings.key_style().usual(ids)).await?;
         }
+        next.foreign_snapshot = self.table.view().state().foreign_snapshot();
+        next.skipped_copy = false;
+        if let Cause::SkippedTo(time) = cause {
+            tracing::info!("{name}: taking only the changes after {time}, because {}", cause.describe());
+            next.skipped_copy = true;
+            return self.commit(&self.table.draft(), Moved::default(), next).await;
+        }
+        self.converter.prepare(&survey.sample.iter().flat_map(Documents::iter).collect::<Vec<_>>()).await?;
         let view = self.table.view();
         let reconciles = !view.state().files().is_empty();
         if reconciles {
@@ -57,9 +74,21 @@ impl Follower {
             tracing::warn!("{name}: the table's previous state is kept as the tag {}", self.table.tag(reason).await?);
         }
         next.pass = Some(plan_pass(&survey, self.job.budget.lane_count, reconciles));
-        next.foreign_snapshot = view.state().foreign_snapshot();
         self.marks = Arc::default();
         self.commit(&self.table.draft(), Moved::default(), next).await
+    }
+
+    /// The wanted collections that exist, or else the first, and whether any does not.
+    async fn existing_sources(&self) -> Result<(Vec<Collection>, bool)> {
+        let mut existing = Vec::new();
+        for name in &self.wanted {
+            existing.extend(Some(self.job.source.collection(name).await?).filter(|found| found.uuid.is_some()));
+        }
+        let some_are_gone = existing.len() < self.wanted.len();
+        if existing.is_empty() {
+            existing.push(Collection { name: self.wanted[0].clone(), uuid: None });
+        }
+        Ok((existing, some_are_gone))
     }
 
     /// Reads on as of the table's position until `end`, and commits that.
@@ -81,9 +110,10 @@ impl Follower {
                 let lanes = pass.ranges.len().min(self.job.budget.lane_count) as u64;
                 let (moved, mut failure) = transfer.wave(&mut pass, end).await?;
                 if failure.is_none() && moved.documents > 0 && !self.job.stop.is_cancelled() {
-                    let name = &self.checkpoint.source.name;
+                    let name = &transfer.collections[pass.member].name;
                     failure = split_long_ranges(&self.job, name, &mut pass, moved.documents / lanes).await.err();
                 }
+                next_member(&self.job, &transfer.collections, &mut pass).await?;
                 (moved, failure, pass.ranges.is_empty() && !pass.reconciles)
             };
             if !is_done && Some(&pass) == self.checkpoint.pass.as_ref() {
@@ -100,7 +130,7 @@ impl Follower {
             };
             let next = Checkpoint { pass: (!is_done).then_some(pass), ..self.checkpoint.clone() };
             self.commit(&draft, moved, next).await?;
-            tracing::info!("{}: {state}", self.checkpoint.source.name);
+            tracing::info!("{}: {state}", self.table.name());
             failure.map_or(Ok(()), Err)?;
             if self.checkpoint.pass.is_some() && self.headroom_told_at.is_none_or(|at| at.elapsed() >= WAVE_MAX) {
                 self.tell_headroom().await?;
@@ -135,7 +165,7 @@ impl Follower {
     async fn next_unmatched(&self, pass: &mut Pass) -> Result<(KeySet, bool)> {
         let view = self.table.view();
         let texts = view.unmarked_keys(&self.marks, pass.swept_to.as_deref(), SWEEP_KEYS).await?;
-        let kind = key_kind(view.schema()).or((!texts.is_empty()).then_some(KeyKind::ObjectId));
+        let kind = key_kind(view.schema()).or((!texts.is_empty()).then(|| self.job.settings.key_style().usual([])));
         let mut keys = KeySet::new(kind, self.job.budget.key_bytes);
         texts.iter().try_for_each(|text| keys.add_text(text))?;
         pass.swept_to = texts.last().cloned();

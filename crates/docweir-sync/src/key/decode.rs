@@ -2,6 +2,7 @@
 
 use bson::Bson;
 use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
+use serde_json::json;
 
 use super::{KeyKind, WRAPPER};
 use crate::raw::json::{INVALID_TEXT, unhex};
@@ -16,12 +17,14 @@ impl KeyKind {
             Self::String => string(text.as_bytes()),
             Self::Integer => encode(text.parse::<i64>().ok()?.into())?,
             Self::Uuid => encode(bson::Uuid::parse_str(text).ok()?.into())?,
-            Self::Document => json(text)?,
+            _ => json(text)?,
         };
         let value = Value::decode(&id).filter(|id| ![kind::ARRAY, kind::REGEX, kind::UNDEFINED].contains(&id.kind))?;
         let mut again = Vec::new();
         self.write(value, &mut again);
-        (again == text.as_bytes()).then_some(id)
+        // A document is wrapped for a symbol in it, which comes back as the equal string.
+        let was_wrapped = self == Self::JavaDocument && text.as_bytes().starts_with(WRAPPER);
+        (was_wrapped || again == text.as_bytes()).then_some(id)
     }
 }
 
@@ -58,6 +61,13 @@ impl Node {
             }
             Self::Object(members) => match &members[..] {
                 [(name, Self::Scalar(hex))] if name == INVALID_TEXT => return Some(string(&unhex(hex.as_str()?)?)),
+                // The Java actions' older spellings.
+                [(name, Self::Scalar(millis))] if name == "$date" && millis.is_i64() => {
+                    return encode(bson::DateTime::from_millis(millis.as_i64()?).into());
+                }
+                [(name, Self::Scalar(base64)), (_, Self::Scalar(subtype))] if name == "$binary" => {
+                    return encode(json!({"$binary": {"base64": base64, "subType": subtype}}).try_into().ok()?);
+                }
                 [(name, _), ..] if name.starts_with('$') && name != "$ref" && !name.starts_with(INVALID_TEXT) => {
                     return encode(self.plain().try_into().ok()?);
                 }

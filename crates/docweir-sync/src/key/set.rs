@@ -6,7 +6,7 @@ use std::io::{self, BufRead, BufReader, BufWriter, Read, Seek, Write};
 use arrow_array::builder::{BinaryBuilder, StringBuilder};
 use arrow_array::{Array, BinaryArray, StringArray};
 
-use super::KeyKind;
+use super::{KeyKind, KeyStyle};
 use crate::raw::Value;
 use crate::{Error, Result};
 
@@ -49,6 +49,7 @@ struct Entry {
 /// Keys in any order, with repeats.
 pub struct KeySet {
     kind: Option<KeyKind>,
+    style: KeyStyle,
     spill_bytes: usize,
     arena: Vec<u8>,
     entries: Vec<Entry>,
@@ -65,7 +66,11 @@ fn disk_failure(cause: io::Error) -> Error {
 impl KeySet {
     /// Without a `kind`, that of the first key is taken.
     pub fn new(kind: Option<KeyKind>, spill_bytes: usize) -> Self {
-        Self { kind, spill_bytes, arena: vec![], entries: vec![], spilled: vec![] }
+        Self { kind, style: KeyStyle::of(None), spill_bytes, arena: vec![], entries: vec![], spilled: vec![] }
+    }
+
+    pub(crate) fn styled(self, style: KeyStyle) -> Self {
+        Self { style, ..self }
     }
 
     /// The kind that the texts were written with.
@@ -86,7 +91,7 @@ impl KeySet {
     /// Adds the key of a document.
     pub fn add(&mut self, id: Value<'_>) -> Result<()> {
         let start = self.arena.len();
-        self.kind.get_or_insert_with(|| KeyKind::usual([id])).write(id, &mut self.arena);
+        self.kind.get_or_insert_with(|| self.style.usual([id])).write(id, &mut self.arena);
         let text_end = self.arena.len();
         self.arena.push(id.kind);
         self.arena.extend_from_slice(id.bytes);

@@ -9,7 +9,7 @@ use super::number::Number;
 use super::{Value, fields, kind};
 
 /// Above the 200 levels that a server allows.
-const DEPTH_MAX: usize = 256;
+pub const DEPTH_MAX: usize = 256;
 /// The last millisecond of the year 9999.
 pub const DATE_MS_MAX: i64 = 253_402_300_799_999;
 /// Marks bytes in a key that are not UTF-8. No `_id` can hold such a name itself.
@@ -18,7 +18,13 @@ pub const INVALID_TEXT: &str = "$invalidUtf8";
 /// Appends a value. Bytes that are not UTF-8 pass through, for the caller to repair.
 #[inline]
 pub fn write(out: &mut Vec<u8>, value: Value<'_>) {
-    Writer::<false> { out }.value(value, 0);
+    write_at(out, value, 0);
+}
+
+/// Appends a value that lies so deep in another.
+#[inline]
+pub fn write_at(out: &mut Vec<u8>, value: Value<'_>, depth: usize) {
+    Writer::<false> { out }.value(value, depth);
 }
 
 /// Appends a value so that two texts are the same exactly when MongoDB holds the values equal.
@@ -26,8 +32,37 @@ pub fn write_key(out: &mut Vec<u8>, value: Value<'_>) {
     Writer::<true> { out }.value(value, 0);
 }
 
-pub fn write_string(out: &mut Vec<u8>, text: &[u8]) {
-    Writer::<false> { out }.string(text);
+/// How control characters are escaped.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Spelling {
+    Ours,
+    /// With `\b`, `\f` and upper-case digits.
+    Jackson,
+}
+
+/// Appends a JSON string.
+#[inline]
+pub fn write_quoted(out: &mut Vec<u8>, mut text: &[u8], spelling: Spelling) {
+    out.push(b'"');
+    // Without an early exit this compiles to vector instructions, and most text needs no escape.
+    if text.iter().fold(false, |any, byte| any | needs_escape(*byte)) {
+        while let Some(at) = text.iter().position(|byte| needs_escape(*byte)) {
+            out.extend_from_slice(&text[..at]);
+            match (text[at], spelling) {
+                (special @ (b'"' | b'\\'), _) => out.extend([b'\\', special]),
+                (b'\n', _) => out.extend(b"\\n"),
+                (b'\r', _) => out.extend(b"\\r"),
+                (b'\t', _) => out.extend(b"\\t"),
+                (0x08, Spelling::Jackson) => out.extend(b"\\b"),
+                (0x0C, Spelling::Jackson) => out.extend(b"\\f"),
+                (control, Spelling::Jackson) => out.extend(format!("\\u{control:04X}").bytes()),
+                (control, Spelling::Ours) => out.extend(format!("\\u{control:04x}").bytes()),
+            }
+            text = &text[at + 1..];
+        }
+    }
+    out.extend_from_slice(text);
+    out.push(b'"');
 }
 
 #[inline]
@@ -107,11 +142,7 @@ impl<const KEY: bool> Writer<'_, KEY> {
     fn rare(&mut self, value: Value<'_>, depth: usize) -> Option<()> {
         match value.kind {
             kind::BINARY => {
-                let (subtype, bytes) = value.binary();
-                // The old subtype 2 repeats the length inside.
-                let inner =
-                    bytes.split_first_chunk().filter(|(n, rest)| u32::from_le_bytes(**n) as usize == rest.len());
-                let bytes = inner.filter(|_| subtype == 2).map_or(bytes, |(_, rest)| rest);
+                let (subtype, bytes) = value.binary_content();
                 let base64 = base64::engine::general_purpose::STANDARD.encode(bytes);
                 self.put(r#"{"$binary":{"base64":""#).put(&base64).put(r#"","subType":""#).hex(&[subtype]).put("\"}}")
             }
@@ -128,13 +159,12 @@ impl<const KEY: bool> Writer<'_, KEY> {
             kind::CODE => self.put(r#"{"$code":"#).string(value.text()).put("}"),
             kind::SYMBOL => self.put(r#"{"$symbol":"#).string(value.text()).put("}"),
             kind::SCOPED_CODE => {
-                let (code, rest) = Value::split(kind::STRING, &value.bytes[4..])?;
-                let (scope, _) = Value::split(kind::DOCUMENT, rest)?;
-                self.put(r#"{"$code":"#).string(code.text()).put(r#","$scope":"#).value(scope, depth + 1).put("}")
+                let (code, scope) = value.scoped_code()?;
+                self.put(r#"{"$code":"#).string(code).put(r#","$scope":"#).value(scope, depth + 1).put("}")
             }
             kind::DB_POINTER => {
-                let (name, id) = Value::split(kind::STRING, value.bytes)?;
-                self.put(r#"{"$dbPointer":{"$ref":"#).string(name.text());
+                let (name, id) = value.pointer()?;
+                self.put(r#"{"$dbPointer":{"$ref":"#).string(name);
                 self.put(r#","$id":{"$oid":""#).hex(id).put("\"}}}")
             }
             kind::UNDEFINED => self.put(r#"{"$undefined":true}"#),
@@ -198,30 +228,7 @@ impl<const KEY: bool> Writer<'_, KEY> {
         if KEY && str::from_utf8(text).is_err() {
             return self.put("{\"").put(INVALID_TEXT).put("\":\"").hex(text).put("\"}");
         }
-        self.out.push(b'"');
-        // Without an early exit this compiles to vector instructions, and most text needs no escape.
-        if text.iter().fold(false, |any, byte| any | needs_escape(*byte)) {
-            self.escaped(text);
-        } else {
-            self.out.extend_from_slice(text);
-        }
-        self.out.push(b'"');
+        write_quoted(self.out, text, Spelling::Ours);
         self
-    }
-
-    fn escaped(&mut self, mut text: &[u8]) {
-        while let Some(at) = text.iter().position(|byte| needs_escape(*byte)) {
-            self.out.extend_from_slice(&text[..at]);
-            match text[at] {
-                b'"' => self.put("\\\""),
-                b'\\' => self.put("\\\\"),
-                b'\n' => self.put("\\n"),
-                b'\r' => self.put("\\r"),
-                b'\t' => self.put("\\t"),
-                control => self.put("\\u00").hex(&[control]),
-            };
-            text = &text[at + 1..];
-        }
-        self.out.extend_from_slice(text);
     }
 }

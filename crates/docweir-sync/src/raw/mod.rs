@@ -146,6 +146,24 @@ impl<'a> Value<'a> {
         (self.bytes[4], &self.bytes[5..])
     }
 
+    /// The same, without the length that the old subtype 2 repeats inside.
+    pub(crate) fn binary_content(self) -> (u8, &'a [u8]) {
+        let (subtype, bytes) = self.binary();
+        let inner = bytes.split_first_chunk().filter(|(n, rest)| u32::from_le_bytes(**n) as usize == rest.len());
+        (subtype, inner.filter(|_| subtype == 2).map_or(bytes, |(_, rest)| rest))
+    }
+
+    /// The code and the scope.
+    pub(crate) fn scoped_code(self) -> Option<(&'a [u8], Self)> {
+        let (code, rest) = Self::split(kind::STRING, &self.bytes[4..])?;
+        Some((code.text(), Self::split(kind::DOCUMENT, rest)?.0))
+    }
+
+    /// A DBPointer's namespace and ObjectId.
+    pub(crate) fn pointer(self) -> Option<(&'a [u8], &'a [u8])> {
+        Self::split(kind::STRING, self.bytes).map(|(name, id)| (name.text(), id))
+    }
+
     pub(crate) fn as_uuid(self) -> Option<uuid::Uuid> {
         let (subtype, bytes) = (self.kind == kind::BINARY).then(|| self.binary())?;
         uuid::Uuid::from_slice(bytes).ok().filter(|_| subtype == UUID_SUBTYPE)

@@ -2,12 +2,12 @@
 
 use uuid::Uuid;
 
-use super::LogTime;
-use crate::key::{KeyKind, KeySet};
+use super::{LogRequest, LogTime, Source};
+use crate::key::KeySet;
 use crate::raw::Value;
 use crate::{Namespace, Result};
 
-/// One collection's part of a batch.
+/// One table's part of a batch.
 pub(crate) struct Dirty {
     /// Changes up to here are in the table already.
     after: LogTime,
@@ -19,7 +19,9 @@ pub(crate) struct Dirty {
 
 /// Collects a batch of changes, within a memory limit.
 pub struct Changes {
-    by_name: foldhash::HashMap<Vec<u8>, Dirty>,
+    tables: Vec<Dirty>,
+    /// The index of its table, and whether it is that table's first source.
+    by_name: foldhash::HashMap<Vec<u8>, (usize, bool)>,
     limit_bytes: usize,
     bytes: usize,
     /// Set where only this collection's end matters, and no key.
@@ -27,9 +29,29 @@ pub struct Changes {
     spilled: bool,
 }
 
+/// Reads the log for one table, from `after` to the latest write, and shows `visit` each batch until it says no more.
+pub(crate) async fn read_to_end(
+    source: &dyn Source,
+    names: &[Namespace],
+    mut after: LogTime,
+    fresh: impl Fn() -> (Changes, KeySet),
+    mut visit: impl FnMut(Dirty) -> Result<bool>,
+) -> Result<()> {
+    let until = source.latest(names).await?;
+    while after < until {
+        let (mut changes, keys) = fresh();
+        changes.watch(names, after, keys);
+        after = source.read_log(LogRequest { names, positions: &[after], until }, &mut changes).await?;
+        if !visit(changes.take(&names[0]))? {
+            break;
+        }
+    }
+    Ok(())
+}
+
 impl Changes {
     pub(crate) fn new(limit_bytes: usize) -> Self {
-        Self { by_name: Default::default(), limit_bytes, bytes: 0, sought: None, spilled: false }
+        Self { tables: vec![], by_name: Default::default(), limit_bytes, bytes: 0, sought: None, spilled: false }
     }
 
     /// For a reader that only asks whether the collection with this UUID was dropped or renamed.
@@ -41,13 +63,18 @@ impl Changes {
         self.sought
     }
 
-    pub(crate) fn watch(&mut self, name: &Namespace, after: LogTime, kind: Option<KeyKind>) {
-        let dirty = Dirty { after, keys: KeySet::new(kind, usize::MAX), last_change: None, replaced: None };
-        self.by_name.insert(name.to_string().into_bytes(), dirty);
+    /// Collects the keys of one table's sources in `keys`.
+    pub(crate) fn watch(&mut self, names: &[Namespace], after: LogTime, keys: KeySet) {
+        let places =
+            names.iter().enumerate().map(|(at, name)| (name.to_string().into_bytes(), (self.tables.len(), at == 0)));
+        self.by_name.extend(places);
+        self.tables.push(Dirty { after, keys, last_change: None, replaced: None });
     }
 
+    /// The part of the table that `name` feeds.
     pub(crate) fn take(&mut self, name: &Namespace) -> Dirty {
-        self.by_name.remove(name.to_string().as_bytes()).expect("the collection is watched")
+        let dirty = &mut self.tables[self.by_name[name.to_string().as_bytes()].0];
+        Dirty { keys: std::mem::replace(&mut dirty.keys, KeySet::new(None, 0)), ..*dirty }
     }
 
     /// Whether the batch should end with the current timestamp.
@@ -57,8 +84,11 @@ impl Changes {
 
     /// Notes that a document of `database.collection` was inserted, updated or deleted.
     pub fn changed(&mut self, time: LogTime, name: &[u8], id: Value<'_>) -> Result<()> {
-        let Some(dirty) = self.by_name.get_mut(name).filter(|dirty| time > dirty.after) else { return Ok(()) };
-        dirty.last_change = Some(time);
+        let watched = self.by_name.get(name).map(|(table, is_first)| (&mut self.tables[*table], *is_first));
+        let Some((dirty, is_first)) = watched.filter(|(dirty, _)| time > dirty.after) else { return Ok(()) };
+        if is_first {
+            dirty.last_change = Some(time);
+        }
         if self.sought.is_none() {
             let before = dirty.keys.bytes();
             dirty.keys.add(id)?;
@@ -66,10 +96,7 @@ impl Changes {
         }
         // A batch cannot end inside a transaction, however large it is.
         if self.bytes > self.limit_bytes {
-            self.by_name
-                .values_mut()
-                .filter(|dirty| dirty.keys.bytes() > 0)
-                .try_for_each(|dirty| dirty.keys.spill())?;
+            self.tables.iter_mut().filter(|dirty| dirty.keys.bytes() > 0).try_for_each(|dirty| dirty.keys.spill())?;
             (self.bytes, self.spilled) = (0, true);
         }
         Ok(())
@@ -77,7 +104,9 @@ impl Changes {
 
     /// Notes that `database.collection` was dropped, renamed or renamed over.
     pub fn replaced(&mut self, time: LogTime, name: &[u8]) {
-        if let Some(dirty) = self.by_name.get_mut(name).filter(|dirty| time > dirty.after) {
+        if let Some(dirty) =
+            self.by_name.get(name).map(|(table, _)| &mut self.tables[*table]).filter(|dirty| time > dirty.after)
+        {
             dirty.replaced = Some(time);
         }
     }

@@ -14,7 +14,7 @@ use crate::key::Keys;
 use crate::raw::{self, Value, kind};
 use crate::{Checkpoint, Namespace, Result, Selection};
 pub use changes::Changes;
-pub(crate) use changes::Dirty;
+pub(crate) use changes::{Dirty, read_to_end};
 #[doc(hidden)]
 pub use mongo::fuzz;
 pub use mongo::{MongoSource, Reader};
@@ -161,6 +161,8 @@ pub enum Query<'a> {
     Range(&'a IdRange, u32),
     /// Those with these keys, in any order. A collation can bring others too.
     Keys(&'a Keys),
+    /// The first in the server's natural order.
+    First,
 }
 
 /// A batch of documents, as the server sent it.
@@ -219,6 +221,9 @@ pub trait Source: Send + Sync + 'static {
 
     /// Whether the log still goes back to `time`.
     async fn log_reaches(&self, name: &Namespace, time: LogTime) -> Result<bool>;
+
+    /// A position from which reading finds every change at or after a second, and none before.
+    async fn position_before(&self, name: &Namespace, seconds: u32) -> Result<LogTime>;
 
     /// Names the primary's process and term. While it stays the same, no restore can have happened.
     async fn reign(&self) -> Result<Option<String>>;

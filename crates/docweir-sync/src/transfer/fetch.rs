@@ -10,6 +10,7 @@ use super::output::Output;
 use super::{CHUNK_BYTES, HELD_BYTES_MAX, Moved, Transfer, id_of, twins};
 use crate::columns::{Converted, Row};
 use crate::key::{KeyKind, KeySet, Keys};
+use crate::raw::Value;
 use crate::source::{Documents, LogTime, Query};
 use crate::{Error, Result};
 
@@ -69,15 +70,37 @@ impl Transfer {
         }
     }
 
-    async fn fetch_chunk(self, kind: KeyKind, keys: Keys) -> Result<Fetched> {
-        let mut stream = self.job.source.read(&self.collection, Query::Keys(&keys), self.at).await?;
-        let (mut replies, mut bytes) = (Vec::new(), 0);
-        while let Some(documents) = stream.try_next().await? {
-            bytes += documents.array.len();
-            if bytes > HELD_BYTES_MAX && keys.count() > 1 {
-                return Ok(Fetched::TooMany);
+    /// Fails if a collection before `member` has a document with any of `ids` too.
+    pub(super) async fn refuse_twins(&self, member: usize, kind: KeyKind, ids: &[Value<'_>]) -> Result<()> {
+        let mut keys = KeySet::new(Some(kind), usize::MAX);
+        ids.iter().try_for_each(|id| keys.add(*id))?;
+        let mut keys = keys.sorted()?;
+        while let Some(keys) = keys.take(CHUNK_KEYS_MAX)? {
+            for collection in &self.collections[..member] {
+                let mut stream = self.job.source.read(collection, Query::Keys(&keys), self.at).await?;
+                while let Some(documents) = stream.try_next().await? {
+                    if let Some(twin) =
+                        match_up(&keys.texts, kind, &[documents])?.iter().find(|row| row.document.is_some())
+                    {
+                        return Err(twins(twin.key));
+                    }
+                }
             }
-            replies.push(documents);
+        }
+        Ok(())
+    }
+
+    async fn fetch_chunk(self, kind: KeyKind, keys: Keys) -> Result<Fetched> {
+        let (mut replies, mut bytes) = (Vec::new(), 0);
+        for collection in self.collections.iter() {
+            let mut stream = self.job.source.read(collection, Query::Keys(&keys), self.at).await?;
+            while let Some(documents) = stream.try_next().await? {
+                bytes += documents.array.len();
+                if bytes > HELD_BYTES_MAX && keys.count() > 1 {
+                    return Ok(Fetched::TooMany);
+                }
+                replies.push(documents);
+            }
         }
         let rows = match_up(&keys.texts, kind, &replies)?;
         let (mut rest, mut batches) = (&rows[..], Vec::new());
@@ -98,8 +121,7 @@ fn next_chunk(again: &mut VecDeque<Keys>, limit: usize) -> Option<Keys> {
 
 /// How many keys make a chunk of the wanted size, if the next rows are like these.
 fn fitting_count(batches: &[Converted], keys: usize) -> usize {
-    let columns = batches.iter().flat_map(|batch| &batch.rows.columns);
-    let bytes: usize = columns.map(|column| column.get_buffer_memory_size()).sum();
+    let bytes: usize = batches.iter().map(|batch| batch.rows.bytes()).sum();
     (CHUNK_BYTES as usize * keys / bytes.max(1)).clamp(1, CHUNK_KEYS_MAX)
 }
 

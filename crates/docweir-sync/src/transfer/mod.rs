@@ -12,7 +12,7 @@ use crate::checkpoint::Tally;
 use crate::columns::Converter;
 use crate::source::{Collection, LogTime};
 use crate::{Difference, Error, Job, Result, raw};
-pub(crate) use wave::{WAVE_MAX, WaveEnd, plan_pass, split_long_ranges};
+pub(crate) use wave::{WAVE_MAX, WaveEnd, next_member, plan_pass, split_long_ranges};
 
 /// How many bytes of documents to ask for at once. More would leave the processor's cache.
 const CHUNK_BYTES: u64 = 4 << 20;
@@ -30,11 +30,11 @@ pub(crate) enum Sink {
     Report(Arc<dyn Fn(Difference) -> Result<()> + Send + Sync>, View, Arc<Marks>),
 }
 
-/// One reading of a collection as of one time.
+/// One reading of a table's collections as of one time.
 #[derive(Clone)]
 pub(crate) struct Transfer {
     pub job: Job,
-    pub collection: Collection,
+    pub collections: Arc<[Collection]>,
     pub at: Option<LogTime>,
     pub converter: Arc<Converter>,
     pub sink: Sink,
@@ -68,5 +68,7 @@ fn id_of(document: &[u8]) -> Result<raw::Value<'_>> {
 }
 
 fn twins(key: &str) -> Error {
-    Error::Refused(format!("two shards hold a document with the _id {key}, and a table has one row for it; change one"))
+    Error::Refused(format!(
+        "two shards or collections hold a document with the _id {key}, and a table has one row for it; change one"
+    ))
 }

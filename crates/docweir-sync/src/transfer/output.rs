@@ -45,7 +45,7 @@ impl Output {
         if let Sink::Write(_) = self.sink {
             return self.write(batch).await;
         }
-        self.gathered_bytes += batch.rows.columns.iter().map(|column| column.get_buffer_memory_size()).sum::<usize>();
+        self.gathered_bytes += batch.rows.bytes();
         self.gathered.push(batch);
         Ok(())
     }

@@ -12,9 +12,8 @@ use super::output::Output;
 use super::{CHUNK_BYTES, HELD_BYTES_MAX, Moved, Transfer, id_of, twins};
 use crate::checkpoint::Pass;
 use crate::columns::Row;
-use crate::key::KeyKind;
 use crate::raw::{Value, kind};
-use crate::source::{Documents, IdRange, Query, Survey};
+use crate::source::{Collection, Documents, IdRange, Query, Survey};
 use crate::{Error, Job, Namespace, Result};
 
 /// Well inside the five minutes for which a server keeps a snapshot.
@@ -33,12 +32,26 @@ pub fn plan_pass(survey: &Survey, lanes: usize, reconciles: bool) -> Pass {
     let span = |pair: &[Vec<u8>]| IdRange::Span { from: pair[0].clone(), from_is_read: false, to: pair[1].clone() };
     Pass {
         reconciles,
+        member: 0,
         ranges: bounds.windows(2).map(span).chain([IdRange::MaxKey]).collect(),
         swept_to: None,
         documents_read: 0,
         documents_estimated: survey.documents,
         document_bytes: survey.bytes / survey.documents.max(1),
     }
+}
+
+/// Once a source is read, turns to the next, if there is one.
+pub async fn next_member(job: &Job, sources: &[Collection], pass: &mut Pass) -> Result<()> {
+    let Some(next) = sources.get(pass.member + 1).filter(|_| pass.ranges.is_empty()) else { return Ok(()) };
+    let survey = job.source.survey(&next.name).await?;
+    *pass = Pass {
+        member: pass.member + 1,
+        documents_read: pass.documents_read,
+        documents_estimated: pass.documents_read + survey.documents,
+        ..plan_pass(&survey, job.budget.lane_count, pass.reconciles)
+    };
+    Ok(())
 }
 
 fn batch_documents(pass: &Pass) -> u64 {
@@ -93,8 +106,9 @@ struct Leg {
 impl Transfer {
     /// Reads some of a pass's ranges and leaves the rest in it. Also returns what cut a range short, if anything.
     pub async fn wave(&self, pass: &mut Pass, end: &Arc<WaveEnd>) -> Result<(Moved, Option<Error>)> {
-        let batch = batch_documents(pass) as u32;
-        let start = |range: IdRange| AbortOnDropHandle::new(tokio::spawn(self.clone().leg(range, batch, end.clone())));
+        let (batch, member) = (batch_documents(pass) as u32, pass.member);
+        let start =
+            |range: IdRange| AbortOnDropHandle::new(tokio::spawn(self.clone().leg(member, range, batch, end.clone())));
         let legs: Vec<_> = std::mem::take(&mut pass.ranges).into_iter().map(start).collect();
         let (mut moved, mut failure) = (Moved::default(), None);
         for leg in legs {
@@ -107,10 +121,10 @@ impl Transfer {
         Ok((moved, failure))
     }
 
-    async fn leg(self, range: IdRange, batch: u32, end: Arc<WaveEnd>) -> Result<Leg> {
+    async fn leg(self, member: usize, range: IdRange, batch: u32, end: Arc<WaveEnd>) -> Result<Leg> {
         let _lane = self.job.budget.lanes(1).await;
         let mut lane =
-            Lane { transfer: &self, output: Output::new(self.sink.clone()), held: vec![], rest: range.clone() };
+            Lane { transfer: &self, member, output: Output::new(self.sink.clone()), held: vec![], rest: range.clone() };
         let mut batches = None;
         let stopped = loop {
             // A resumed range's first batch may hold only the document that was read last.
@@ -119,7 +133,9 @@ impl Transfer {
             }
             let next = async {
                 if batches.is_none() {
-                    batches = Some(self.job.source.read(&self.collection, Query::Range(&range, batch), self.at).await?);
+                    batches = Some(
+                        self.job.source.read(&self.collections[member], Query::Range(&range, batch), self.at).await?,
+                    );
                 }
                 batches.as_mut().expect("it was just opened").try_next().await
             };
@@ -163,6 +179,7 @@ impl Keyed {
 
 struct Lane<'a> {
     transfer: &'a Transfer,
+    member: usize,
     output: Output,
     /// Batches whose keys are not in text order, as integers and collated strings are not.
     held: Vec<Keyed>,
@@ -175,7 +192,14 @@ impl Lane<'_> {
         self.output.moved.read_later = self.output.moved.read_later.max(documents.read_later);
         let all: Vec<Value<'_>> = documents.iter().map(id_of).collect::<Result<_>>()?;
         let Some(last) = all.last() else { return Ok(()) };
-        let kind = self.transfer.converter.key_kind(|| KeyKind::usual(all.iter().copied())).await?;
+        let kind = self
+            .transfer
+            .converter
+            .key_kind(|| self.transfer.job.settings.key_style().usual(all.iter().copied()))
+            .await?;
+        if self.member > 0 {
+            self.transfer.refuse_twins(self.member, kind, &all).await?;
+        }
         let text = |id: Value<'_>| {
             let mut text = Vec::new();
             kind.write(id, &mut text);

@@ -3,28 +3,26 @@
 use super::{Inspection, KEYS_AT_ONCE};
 use crate::Result;
 use crate::key::{KeySet, SortedKeys};
-use crate::source::{Changes, LogRequest, Topology};
+use crate::source::{Changes, Topology, read_to_end};
 
 impl Inspection<'_> {
     /// The keys that the sync will still apply. None if the log cannot bring them to it.
     pub(super) async fn changed_since_position(&self) -> Result<KeySet> {
-        let (source, names) = (&self.job.source, std::slice::from_ref(&self.checkpoint.source.name));
+        let (source, names) = (&*self.job.source, self.checkpoint.source_names());
         let position = self.checkpoint.position.filter(|_| source.topology() != Topology::Standalone);
-        let (Some(mut after), mut changed) = (position, self.key_set()) else { return Ok(self.key_set()) };
-        let until = source.latest(names).await?;
-        while after < until {
-            let mut changes = Changes::new(self.job.budget.key_bytes / 2);
-            changes.watch(&names[0], after, Some(self.kind));
-            after = match source.read_log(LogRequest { names, positions: &[after], until }, &mut changes).await {
-                Err(error) if error.breaks_history() => return Ok(self.key_set()),
-                end => end?,
-            };
-            let mut keys = changes.take(&names[0]).keys.sorted()?;
+        let (Some(after), mut changed) = (position, self.key_set()) else { return Ok(self.key_set()) };
+        let fresh = || (Changes::new(self.job.budget.key_bytes / 2), KeySet::new(Some(self.kind), usize::MAX));
+        let read = read_to_end(source, &names, after, fresh, |dirty| {
+            let mut keys = dirty.keys.sorted()?;
             while let Some(keys) = keys.take(KEYS_AT_ONCE)? {
                 keys.ids().try_for_each(|id| changed.add(id))?;
             }
+            Ok(true)
+        });
+        match read.await {
+            Err(error) if error.breaks_history() => Ok(self.key_set()),
+            outcome => outcome.map(|()| changed),
         }
-        Ok(changed)
     }
 }
 

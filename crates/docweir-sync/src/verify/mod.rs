@@ -7,12 +7,14 @@ mod report;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use docweir_paimon::{Marks, Table, View};
+use docweir_paimon::{Marks, Table, TableName, View};
+use futures::TryStreamExt;
 
 use crate::columns::{Converter, key_kind};
 use crate::key::{KeyKind, KeySet};
-use crate::source::{Collection, Topology};
-use crate::transfer::{Sink, Transfer, WAVE_MAX, WaveEnd, plan_pass};
+use crate::raw;
+use crate::source::{Collection, Documents, Query, Topology};
+use crate::transfer::{Sink, Transfer, WAVE_MAX, WaveEnd, next_member, plan_pass};
 use crate::{Checkpoint, Error, Job, Namespace, Result};
 use excuses::Excuses;
 pub use report::{Difference, Report, Verdict};
@@ -38,9 +40,9 @@ impl Job {
             self.warehouse.store().probe().await?;
         }
         let mut verdicts = Vec::new();
-        for (name, collection) in self.discover().await? {
-            let verdict = async { Inspection::open(self, collection).await?.run(repair).await };
-            verdicts.push((name, verdict.await));
+        for (table, sources) in self.discover(&self.synced_tables().await?).await? {
+            let verdict = async { Inspection::open(self, &table, &sources).await?.run(repair).await };
+            verdicts.push((sources[0].name.clone(), verdict.await));
         }
         self.progress.set(0, 0);
         Ok(verdicts)
@@ -59,28 +61,42 @@ async fn endure(error: Error, attempts: &mut u32) -> Result<()> {
 }
 
 impl<'a> Inspection<'a> {
-    async fn open(job: &'a Job, collection: Collection) -> Result<Self> {
+    async fn open(job: &'a Job, name: &TableName, sources: &[Collection]) -> Result<Self> {
         let refusal = |text: &str| Error::Refused(text.to_owned());
         let unsynced = || refusal("it has no table yet; run docweir sync first");
-        let table = Table::open(&job.warehouse, &collection.name.table()).await?.ok_or_else(unsynced)?;
+        let table = Table::open(&job.warehouse, name).await?.ok_or_else(unsynced)?;
         let view = table.view();
         let checkpoint = Checkpoint::of(view.state())?.ok_or_else(unsynced)?;
         if checkpoint.pass.as_ref().is_some_and(|pass| !pass.reconciles) {
             return Err(refusal("its first copy is not finished; let docweir sync finish it"));
         }
-        if checkpoint.source != collection {
+        if checkpoint.recipe != job.settings.recipe() {
+            return Err(refusal("its columns were written with other settings, or by a Java-style command; use those"));
+        }
+        if checkpoint.sources().count() != sources.len() || !checkpoint.sources().all(|source| sources.contains(source))
+        {
             return Err(refusal(
                 "the table was copied from another collection of this name; check the connection string, or let \
                  docweir sync reconcile it",
             ));
         }
-        let kind = key_kind(view.schema()).unwrap_or(KeyKind::ObjectId);
+        let kind = match key_kind(view.schema()) {
+            Some(kind) => kind,
+            // A repair would store it for good.
+            None => {
+                let first: Vec<_> =
+                    job.source.read(&checkpoint.source, Query::First, None).await?.try_collect().await?;
+                job.settings
+                    .key_style()
+                    .usual(first.iter().flat_map(Documents::iter).filter_map(|each| raw::get(each, "_id")))
+            }
+        };
         Ok(Self { job, table: Arc::new(table), view, checkpoint, kind })
     }
 
     async fn run(&self, repair: bool) -> Verdict {
         let mut report = Report::default();
-        let converter = Arc::new(Converter::reading(self.view.clone()));
+        let converter = Arc::new(Converter::reading(self.view.clone()).speaking(self.job.settings.dialect()));
         converter.key_kind(|| self.kind).await?;
         let suspects = self.suspects(&converter, &mut report).await?;
         if suspects.is_empty() {
@@ -127,11 +143,11 @@ impl<'a> Inspection<'a> {
     async fn transfer(&self, converter: &Arc<Converter>, sink: Sink) -> Result<Transfer> {
         let at = match self.job.source.topology() {
             Topology::Standalone => None,
-            _ => Some(self.job.source.latest(std::slice::from_ref(&self.checkpoint.source.name)).await?),
+            _ => Some(self.job.source.latest(&self.checkpoint.source_names()).await?),
         };
         Ok(Transfer {
             job: self.job.clone(),
-            collection: self.checkpoint.source.clone(),
+            collections: self.checkpoint.sources().cloned().collect(),
             at,
             converter: converter.clone(),
             sink,
@@ -147,6 +163,7 @@ impl<'a> Inspection<'a> {
         let survey = self.job.source.survey(&self.checkpoint.source.name).await?;
         let (mut pass, mut attempts) = (plan_pass(&survey, self.job.budget.lane_count, true), 0);
         self.job.progress.set(0, survey.documents);
+        let sources: Vec<_> = self.checkpoint.sources().cloned().collect();
         while !pass.ranges.is_empty() {
             let failure = match self.transfer(converter, sink.clone()).await {
                 Ok(transfer) => transfer.wave(&mut pass, &WaveEnd::after(WAVE_MAX)).await?.1,
@@ -157,6 +174,7 @@ impl<'a> Inspection<'a> {
                 None if self.job.stop.is_cancelled() => return Err(Error::Refused("stopped before the end".into())),
                 None => attempts = 0,
             }
+            next_member(self.job, &sources, &mut pass).await?;
         }
         report.documents = pass.documents_read;
         let mut suspects = std::mem::replace(&mut *suspects.lock().unwrap(), self.key_set());

@@ -15,7 +15,8 @@ const REPAIR_KEYS: usize = 20_000;
 
 impl Inspection<'_> {
     pub(super) async fn repair(&self, mut wrong: SortedKeys) -> Result<u64> {
-        let (converter, mut written) = (Arc::new(Converter::writing(self.table.clone())), 0);
+        let (converter, mut written) =
+            (Arc::new(Converter::writing(self.table.clone()).speaking(self.job.settings.dialect())), 0);
         while let Some(keys) = wrong.take(REPAIR_KEYS)? {
             let mut attempts = 0;
             written += loop {
@@ -34,8 +35,9 @@ impl Inspection<'_> {
     async fn repair_chunk(&self, converter: &Arc<Converter>, keys: KeySet) -> Result<u64> {
         self.table.reopen().await?;
         let (view, draft) = (self.table.view(), self.table.draft());
-        let mut next =
-            Checkpoint::of(view.state())?.filter(|now| now.source == self.checkpoint.source).ok_or(Error::Replaced)?;
+        let mut next = Checkpoint::of(view.state())?
+            .filter(|now| now.sources().eq(self.checkpoint.sources()))
+            .ok_or(Error::Replaced)?;
         let transfer = self.transfer(converter, Sink::Mend(draft.clone(), view.clone(), Arc::default())).await?;
         let moved = transfer.fetch(keys).await?;
         let rows = moved.rows_written();

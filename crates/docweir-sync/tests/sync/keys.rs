@@ -54,3 +54,17 @@ fn a_key_that_no_document_can_have_does_not_decode() {
         assert_eq!(KeyKind::Integer.decode(text), None, "{text}");
     }
 }
+
+#[test]
+fn a_key_in_javas_text_stands_for_one_value_and_decodes_to_it() {
+    let mut rng = StdRng::seed_from_u64(2);
+    for kind in KeyKind::JAVA {
+        let mut by_text = HashMap::new();
+        for id in (0..4000).map(|_| generate::id(&mut rng)) {
+            let (text, value) = (text(kind, &id), canonical(&id));
+            assert_eq!(*by_text.entry(text.clone()).or_insert(value.clone()), value, "{text} stands for two values");
+            assert!(kind.decode(&text).is_some(), "{text} does not decode as {kind:?}");
+        }
+    }
+    assert_eq!(text(KeyKind::JavaNumber, &bson!(7_i64)), r#"{"$numberLong":"7"}"#);
+}

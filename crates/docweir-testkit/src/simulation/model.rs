@@ -271,6 +271,10 @@ impl Source for Model {
         Ok(*self.travel().await?.log.first_key_value().unwrap().0 <= time)
     }
 
+    async fn position_before(&self, _: &Namespace, seconds: u32) -> Result<LogTime> {
+        Ok(LogTime { seconds, increment: 0 })
+    }
+
     async fn reign(&self) -> Result<Option<String>> {
         Ok(Some(self.travel().await?.restarts.to_string()))
     }
@@ -308,6 +312,7 @@ impl Source for Model {
         }
         let (documents, size) = match query {
             Query::Range(range, size) => (in_range(contents, range), size as usize),
+            Query::First => (contents.documents.iter().take(1).map(|(_, document)| document.clone()).collect(), 1),
             Query::Keys(keys) => {
                 let places: Vec<_> = keys.ids().map(|id| place(&decode(&id.encoded()))).collect();
                 (

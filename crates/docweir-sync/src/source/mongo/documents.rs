@@ -31,6 +31,7 @@ fn find(server: &Server, name: &Namespace, query: &Query<'_>) -> RawDocumentBuf 
     let mut command = rawdoc! {"find": name.collection.as_str(), "hint": {"_id": 1}};
     let key = bson::cstr!("filter");
     match query {
+        Query::First => return rawdoc! {"find": name.collection.as_str(), "limit": 1},
         Query::Keys(keys) => {
             let ids = raw::document(keys.ids().zip(0..).map(|(id, index): (_, u32)| (index.to_string(), id)));
             command.append(key, rawdoc! {"_id": wrap("$in", Value { kind: kind::ARRAY, bytes: &ids })});
@@ -68,6 +69,7 @@ pub async fn read(
 ) -> Result<BoxStream<'static, Result<Documents>>> {
     let Some(uuid) = collection.uuid else { return Ok(stream::empty().boxed()) };
     let size = match query {
+        Query::First => 2,
         Query::Range(_, size) => size,
         Query::Keys(keys) => keys.count() as u32 + 1,
     };

@@ -129,6 +129,18 @@ impl Source for MongoSource {
         }
     }
 
+    async fn position_before(&self, name: &Namespace, seconds: u32) -> Result<LogTime> {
+        let start = LogTime { seconds, increment: 0 };
+        let position = match self.log {
+            Log::Oplog => oplog::entry_before(&self.server, start).await?,
+            _ => self.log_reaches(name, start).await?.then_some(start.offset(-1)),
+        };
+        position.ok_or_else(|| {
+            let remedy = "give a later time, or scan.startup.mode=initial";
+            Error::Refused(format!("the oplog no longer reaches back to {start}; {remedy}"))
+        })
+    }
+
     async fn reign(&self) -> Result<Option<String>> {
         if self.server.topology != Topology::ReplicaSet {
             return Ok(None);
@@ -176,7 +188,7 @@ impl Source for MongoSource {
 #[doc(hidden)]
 pub fn fuzz(bytes: &[u8]) {
     let (mut changes, time) = (Changes::new(usize::MAX), LogTime::from_bits(1));
-    changes.watch(&Namespace::new("d", "c"), time.offset(-1), None);
+    changes.watch(&[Namespace::new("d", "c")], time.offset(-1), crate::key::KeySet::new(None, usize::MAX));
     let document = raw::Value { kind: raw::kind::DOCUMENT, bytes };
     _ = oplog::Entry::parse(document).report(time, &mut changes);
     _ = stream::Event::parse(document).report(time, &mut vec![], &mut changes);

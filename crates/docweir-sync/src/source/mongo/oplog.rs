@@ -18,6 +18,7 @@ pub struct Entry<'a> {
     name: &'a [u8],
     object: Option<Value<'a>>,
     filter: Option<Value<'a>>,
+    collection_uuid: Option<Value<'a>>,
     previous: Option<LogTime>,
     from_migration: bool,
 }
@@ -31,6 +32,7 @@ impl<'a> Entry<'a> {
                 b"op" => parsed.op = value.as_text().unwrap_or_default(),
                 b"ns" => parsed.name = value.as_text().unwrap_or_default(),
                 b"o" => parsed.object = Some(value),
+                b"ui" => parsed.collection_uuid = Some(value),
                 b"o2" => parsed.filter = Some(value),
                 b"prevOpTime" => {
                     parsed.previous = value.get("ts").and_then(LogTime::of).filter(|time| time.seconds > 0)
@@ -78,6 +80,11 @@ impl<'a> Entry<'a> {
     fn report_command(&self, time: LogTime, changes: &mut Changes) -> Result<()> {
         let Some(command) = self.object else { return Ok(()) };
         let Some((verb, subject)) = raw::fields(command.bytes).next() else { return Ok(()) };
+        // Any cluster may have dropped a collection of this name.
+        let ended = [self.collection_uuid, command.get("dropTarget")].map(|uuid| uuid?.as_uuid());
+        if changes.sought().is_some_and(|sought| !ended.contains(&Some(sought))) {
+            return Ok(());
+        }
         match verb {
             b"applyOps" => {
                 raw::fields(subject.bytes).try_for_each(|(_, inner)| Entry::parse(inner).report(time, changes))?;
@@ -180,4 +187,16 @@ pub async fn oldest(server: &Server) -> Result<Option<(LogTime, bool)>, Failure>
 
 pub async fn reaches(server: &Server, time: LogTime) -> Result<bool> {
     Ok(oldest(server).await?.is_some_and(|(oldest, is_first)| is_first || oldest <= time))
+}
+
+/// The time of the last entry before `time`, or of the first that the replica set ever wrote.
+pub async fn entry_before(server: &Server, time: LogTime) -> Result<Option<LogTime>> {
+    let filter = rawdoc! {"ts": {"$lt": Timestamp::from(time)}};
+    let command =
+        rawdoc! {"find": "oplog.rs", "filter": filter, "sort": {"$natural": -1}, "limit": 1, "projection": {"ts": 1}};
+    let replies = server.replies("local", command, Batches::default()).await?;
+    match replies.iter().flat_map(Reply::documents).find_map(|entry| Entry::parse(entry).time) {
+        None => Ok(oldest(server).await?.and_then(|(oldest, is_first)| is_first.then_some(oldest))),
+        found => Ok(found),
+    }
 }
