@@ -93,6 +93,31 @@ need_hive() {
         HIVE_READER_CLASSPATH="$JAVA_READER_CLASSPATH:$HIVE_CLIENT_JARS/*"
 }
 
+# Sets NODE_CLIENTS, whose node_modules holds mongoose and mongoose-sequence.
+need_node() {
+    local sources=$DOCWEIR_ROOT/readers/js
+    NODE_CLIENTS=$(_folder_for node-clients "$sources/package-lock.json")
+    _need_node_itself && _once "$NODE_CLIENTS" _install_node_modules "$sources"
+}
+
+# Sets CHROMIUM, and NODE_BROWSER, whose node_modules holds playwright-core.
+need_browser() {
+    local sources=$DOCWEIR_ROOT/readers/js/browser
+    CHROMIUM=${CHROMIUM:-$(command -v chromium || command -v chromium-browser || true)}
+    [[ -x $CHROMIUM ]] ||
+        _fail "the status page's test needs chromium on PATH (on Debian: apt-get install chromium)," \
+            "or its full path in CHROMIUM" || return
+    NODE_BROWSER=$(_folder_for node-browser "$sources/package-lock.json")
+    _need_node_itself && _once "$NODE_BROWSER" _install_node_modules "$sources"
+}
+
+# Always from conda-forge: a kubectl on PATH may be too far from the server's version.
+need_kubernetes() {
+    _conda_programs kubernetes-server-1.34 kubernetes-server=1.34 kube-apiserver &&
+        _conda_programs kubernetes-client-1.34 kubernetes-client=1.34 kubectl &&
+        _conda_programs etcd-3.4 etcd=3.4 etcd
+}
+
 # Java's clients would follow these to a real cluster.
 ignore_hadoop_settings() {
     unset HADOOP_HOME HADOOP_CONF_DIR HIVE_HOME HIVE_CONF_DIR METASTORE_HOME METASTORE_CONF_DIR
@@ -102,6 +127,12 @@ _need_hive_client() {
     local pom=$DOCWEIR_ROOT/readers/hive-client/pom.xml
     HIVE_CLIENT_JARS=$(_folder_for hive-client-jars "$pom")
     need_java && _once "$HIVE_CLIENT_JARS" _install_jars "$pom"
+}
+
+_need_node_itself() {
+    local suitable='^v[2-9][0-9][.]'
+    if _have node && _have npm && [[ $(node --version) =~ $suitable ]]; then return; fi
+    _conda_programs nodejs-22 nodejs=22 node npm
 }
 
 _have() {
@@ -203,6 +234,11 @@ _install_venv() {
 
 _install_venv_with() {
     "$2" -m venv "$1" && "$1/bin/python" -m pip install --quiet --disable-pip-version-check "${@:3}"
+}
+
+_install_node_modules() {
+    cp "$2/package.json" "$2/package-lock.json" "$1" &&
+        (cd "$1" && npm ci --ignore-scripts --no-audit --no-fund --no-update-notifier --loglevel=error)
 }
 
 _install_jars() {
