@@ -123,6 +123,17 @@ ignore_hadoop_settings() {
     unset HADOOP_HOME HADOOP_CONF_DIR HIVE_HOME HIVE_CONF_DIR METASTORE_HOME METASTORE_CONF_DIR
 }
 
+# require_loopback_only SERVER
+require_loopback_only() {
+    local interfaces
+    [[ -r /proc/net/dev ]] || _fail "$1 needs a Linux network namespace" || return
+    # Unlike /sys/class/net, this file follows the namespace of the process that reads it.
+    interfaces=$(awk -F: 'NR > 2 { gsub(/ /, "", $1); printf " %s", $1 }' /proc/net/dev)
+    [[ $interfaces == " lo" ]] ||
+        _fail "$1 starts only where lo is the only network interface, and here are:$interfaces;" \
+            "run it under 'unshare -rn', after 'ip link set lo up'"
+}
+
 _need_hive_client() {
     local pom=$DOCWEIR_ROOT/readers/hive-client/pom.xml
     HIVE_CLIENT_JARS=$(_folder_for hive-client-jars "$pom")
