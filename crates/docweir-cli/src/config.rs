@@ -32,6 +32,8 @@ pub struct Sync {
     /// `KEY=VALUE`, as on the command line.
     pub table_conf: Vec<String>,
     pub partition_keys: Vec<String>,
+    pub hive: Option<String>,
+    pub iceberg_catalog: Option<String>,
 }
 
 impl Config {

@@ -6,7 +6,10 @@ use std::sync::Arc;
 use bytes::Bytes;
 use tokio::sync::Semaphore;
 
-use crate::{Clock, Result, Store, SystemClock};
+use crate::{Clock, Error, Result, Store, SystemClock};
+
+/// Holds the address of each table that lies outside its usual folder.
+const LOCATIONS: &str = "docweir/locations";
 
 /// A database and a table in it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -106,8 +109,34 @@ impl Warehouse {
             let tables = self.store.list_folders(&folder).await?;
             names.extend(tables.into_iter().map(|table| TableName { database: database.to_owned(), table }));
         }
+        for file in self.store.list(LOCATIONS).await? {
+            let parts = file.name.split_once(".db/");
+            names.extend(parts.map(|(database, table)| TableName { database: database.into(), table: table.into() }));
+        }
         names.sort();
+        names.dedup();
         Ok(names)
+    }
+
+    /// Records that a table lies at `url`, as a metastore can decide. It must be in the same bucket or file system.
+    pub async fn relocate(&self, name: &TableName, url: &str) -> Result<()> {
+        if self.elsewhere(name, url)?.url() == self.store.url_of(&name.folder()) {
+            return Ok(());
+        }
+        self.store.put(&format!("{LOCATIONS}/{}", name.folder()), url.to_owned()).await
+    }
+
+    pub(crate) async fn relocation(&self, name: &TableName) -> Result<Option<Store>> {
+        let url = self.store.get(&format!("{LOCATIONS}/{}", name.folder())).await?;
+        url.map(|url| self.elsewhere(name, &String::from_utf8_lossy(&url))).transpose()
+    }
+
+    fn elsewhere(&self, name: &TableName, url: &str) -> Result<Store> {
+        self.store.sibling(url).ok_or_else(|| {
+            Error::Refused(format!(
+                "{name} belongs at {url}, outside the warehouse's store; give a warehouse in that one"
+            ))
+        })
     }
 
     /// Shows that the process `owner` is alive, by changing its heartbeat file.

@@ -42,6 +42,12 @@ impl From<docweir_paimon::Error> for Error {
     }
 }
 
+impl From<docweir_catalog::Error> for Error {
+    fn from(error: docweir_catalog::Error) -> Self {
+        Self::Refused(error.to_string())
+    }
+}
+
 impl Error {
     /// Whether the log cannot bring a table up to date.
     pub(crate) fn breaks_history(&self) -> bool {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
+use docweir_catalog::Catalogs;
 use docweir_paimon::{Options, Warehouse};
 use tokio_util::sync::CancellationToken;
 
@@ -41,6 +42,7 @@ pub struct Job {
     pub(crate) source: Arc<dyn Source>,
     pub(crate) warehouse: Warehouse,
     pub(crate) settings: Arc<Settings>,
+    pub(crate) catalogs: Arc<Catalogs>,
     pub(crate) budget: Arc<Budget>,
     pub(crate) progress: Arc<Progress>,
     pub(crate) stop: CancellationToken,
@@ -59,7 +61,8 @@ impl Job {
         }
         let budget = Arc::new(Budget::new(settings.memory_bytes)?);
         let (progress, stop) = Default::default();
-        Ok(Self { source, warehouse, settings: Arc::new(settings), budget, progress, stop })
+        let catalogs = Arc::new(Catalogs::new(&settings.catalogs)?);
+        Ok(Self { source, warehouse, settings: Arc::new(settings), catalogs, budget, progress, stop })
     }
 
     /// The progress of copies and comparisons, for a display to poll.

@@ -40,6 +40,7 @@ mod verify;
 
 pub use action::Action;
 pub use checkpoint::Checkpoint;
+pub use docweir_catalog as catalog;
 pub use error::{Error, Result};
 pub use job::{Job, Progress};
 pub use namespace::{Namespace, Selection};

@@ -30,6 +30,8 @@ pub struct Settings {
     pub accept_new_source: bool,
     /// The top-level fields to partition new tables by.
     pub partition_keys: Vec<String>,
+    /// The catalogs to name the tables in.
+    pub catalogs: docweir_catalog::Settings,
     /// Name and write tables as one of Paimon's Java actions does.
     pub action: Option<Arc<Rules>>,
 }
@@ -46,6 +48,7 @@ impl Settings {
             standby: false,
             accept_new_source: false,
             partition_keys: vec![],
+            catalogs: Default::default(),
             action: None,
         }
     }

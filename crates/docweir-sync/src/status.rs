@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use docweir_catalog::EntryStatus;
 use docweir_paimon::{LiveFile, Table, Warehouse};
 use jiff::Timestamp;
 use serde::Serialize;
@@ -46,6 +47,8 @@ pub struct TableStatus {
     pub oldest_unerased_delete: Option<Timestamp>,
     /// Others' tags, branches and consumers that keep deleted rows past `erase_within`.
     pub erasure_blocked_by: Vec<String>,
+    /// Its entries in catalogs.
+    pub catalogs: Vec<EntryStatus>,
 }
 
 /// How far a copy or a reconcile has come.
@@ -89,6 +92,7 @@ impl TableStatus {
             repaired_texts: checkpoint.tally.repaired_texts,
             iceberg_waits: view.awaits_rewrite(),
             oldest_unerased_delete: table.unerased_since_ms().await?.map(time),
+            catalogs: EntryStatus::of(table).await?,
             erasure_blocked_by: table.blockers().await?.iter().map(ToString::to_string).collect(),
         }))
     }

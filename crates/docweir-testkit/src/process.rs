@@ -75,6 +75,12 @@ impl Server {
         BufReader::new(watchdog.0.stdout.take().unwrap()).read_line(&mut pid).unwrap();
         Self { pid: pid.trim().parse().unwrap(), _watchdog: watchdog }
     }
+
+    pub async fn await_port(&self, port: u16) {
+        let connect =
+            async || tokio::net::TcpStream::connect(("127.0.0.1", port)).await.map_err(|error| error.to_string());
+        crate::eventually(&format!("process {} to listen", self.pid), connect).await;
+    }
 }
 
 /// What a command cost.

@@ -8,7 +8,7 @@ use crate::console;
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "docweir adds --commit-interval, --memory, --changes, --once, --standby and --accept-new-source, \
+    after_help = "docweir adds --commit-interval, --memory, --changes, --iceberg-catalog, --once, --standby and --accept-new-source, \
 as in `docweir sync`."
 )]
 pub struct Args {
@@ -44,7 +44,7 @@ pub async fn run(args: Args, parse: fn(&[String]) -> docweir_sync::Result<Action
     }
     let (Added { read, follow }, mut plan) = (Added::try_parse_from(ours)?, parse(&theirs)?.plan()?);
     read.apply(&mut plan.settings, None)?;
-    follow.apply(&mut plan.settings, None)?;
+    follow.apply(&mut plan.settings, Default::default())?;
     let job = plan.connect(read.reader().unwrap_or_default()).await?;
     console::attend(&job, job.sync()).await?;
     Ok(0)

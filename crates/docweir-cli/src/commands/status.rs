@@ -31,6 +31,10 @@ pub async fn run(args: Args) -> anyhow::Result<u8> {
     let header = ["table", "state", "position", "lag", "rows", "files", "size", "misfits", "oldest unerased delete"];
     grid::print(header.map(str::to_owned).into(), statuses.iter().map(line).collect())?;
     for status in &statuses {
+        for entry in &status.catalogs {
+            let state = entry.problem.as_deref().unwrap_or(if entry.current { "current" } else { "behind" });
+            writeln!(std::io::stdout(), "{}: named {} in {}: {state}", status.table, entry.name, entry.catalog)?;
+        }
         for blocker in &status.erasure_blocked_by {
             writeln!(std::io::stdout(), "{}: {blocker} keeps deleted rows from being erased; remove it", status.table)?;
         }

@@ -45,7 +45,7 @@ struct Published {
 
 type Manifest = (ManifestFile, Vec<Entry>);
 
-fn metadata_path(version: i64) -> String {
+pub(crate) fn metadata_path(version: i64) -> String {
     format!("metadata/v{version}.metadata.json")
 }
 

@@ -65,6 +65,20 @@ impl Store {
         }
     }
 
+    /// Another folder of the same bucket or file system, however Hadoop spells its address.
+    pub(crate) fn sibling(&self, url: &str) -> Option<Self> {
+        let root_url = &self.url[..self.url.len() - self.prefix.len()];
+        let parts = |url: &str| {
+            let (scheme, path) = url.split_once(":/").unwrap_or(("file", url));
+            std::iter::once(scheme.replace("s3a", "s3"))
+                .chain(path.split('/').filter(|part| !part.is_empty()).map(str::to_owned))
+                .collect::<Vec<_>>()
+        };
+        let on_disk = self.on_disk.as_ref().map(|_| PathBuf::from("/"));
+        let root = Self { prefix: String::new(), url: root_url.to_owned(), on_disk, ..self.clone() };
+        Some(parts(url).strip_prefix(&parts(root_url)[..])?.iter().fold(root, |at, part| at.folder(part)))
+    }
+
     pub(crate) fn url_of(&self, name: &str) -> String {
         format!("{}/{name}", self.url)
     }

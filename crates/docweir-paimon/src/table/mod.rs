@@ -8,6 +8,7 @@ mod evict;
 mod hide;
 mod levels;
 mod load;
+mod notes;
 mod search;
 mod state;
 mod view;
@@ -48,7 +49,14 @@ pub struct Table {
 impl Table {
     /// Opens a table, if it exists. Nothing is written.
     pub async fn open(warehouse: &Warehouse, name: &TableName) -> Result<Option<Self>> {
-        let home = Warehouse { store: warehouse.store.folder(&name.folder()), ..warehouse.clone() };
+        match Self::open_in(warehouse, name, warehouse.store.folder(&name.folder())).await? {
+            None if let Some(store) = warehouse.relocation(name).await? => Self::open_in(warehouse, name, store).await,
+            table => Ok(table),
+        }
+    }
+
+    async fn open_in(warehouse: &Warehouse, name: &TableName, store: Store) -> Result<Option<Self>> {
+        let home = Warehouse { store, ..warehouse.clone() };
         let loader = Loader::new(home.store.clone());
         let Some(newest) = loader.newest(home.now_ms()).await? else { return Ok(None) };
         Ok(Some(Self {
@@ -67,7 +75,7 @@ impl Table {
     pub async fn create(warehouse: &Warehouse, name: &TableName, schema: &Schema) -> Result<Self> {
         let schema = with_enough_levels(schema.clone());
         Options::parse(&schema.options)?;
-        let store = warehouse.store.folder(&name.folder());
+        let store = warehouse.relocation(name).await?.unwrap_or_else(|| warehouse.store.folder(&name.folder()));
         store.create(&schema::path(0), schema.encode(warehouse.now_ms())).await?;
         Self::open(warehouse, name).await?.ok_or(Error::Conflict("it was removed"))
     }

@@ -59,6 +59,11 @@ impl State {
         self.snapshot.time_millis
     }
 
+    /// The last snapshot that changed files or columns.
+    pub fn content_snapshot(&self) -> i64 {
+        self.notes.content_snapshot
+    }
+
     /// What the last append was given to store.
     pub fn checkpoint(&self) -> Option<&str> {
         self.notes.checkpoint.as_deref()

@@ -59,8 +59,22 @@ impl Table {
 
     /// Keeps other engines from expiring the newest snapshot and those after it.
     pub async fn hold_position(&self) -> Result<()> {
-        let consumer = Consumer { next_snapshot: self.view().state.id() };
-        self.store().put(OWN_CONSUMER, serde_json::to_vec(&consumer).expect("a consumer is plain data")).await
+        self.put_consumer(OWN_CONSUMER, self.view().state.id()).await
+    }
+
+    /// Keeps every engine's expiry, ours too, away from a snapshot and those after it.
+    pub async fn hold(&self, holder: &str, snapshot: i64) -> Result<()> {
+        self.put_consumer(&format!("{OWN_CONSUMER}-{holder}"), snapshot).await
+    }
+
+    /// What [`Table::hold`] was last given.
+    pub async fn held_at(&self, holder: &str) -> Result<Option<i64>> {
+        let consumer: Option<Consumer> = self.store().get_json(&format!("{OWN_CONSUMER}-{holder}")).await?;
+        Ok(consumer.map(|consumer| consumer.next_snapshot))
+    }
+
+    async fn put_consumer(&self, path: &str, next_snapshot: i64) -> Result<()> {
+        self.store().put(path, serde_json::to_vec(&Consumer { next_snapshot }).expect("a consumer is plain data")).await
     }
 
     pub(super) async fn pins(&self) -> Result<Vec<Pin>> {
@@ -80,7 +94,7 @@ impl Table {
         Ok(pins)
     }
 
-    /// Other programs' consumers, each with the first snapshot that it has yet to read.
+    /// The consumers but for our position's, each with the first snapshot that it has yet to read.
     pub(super) async fn consumers(&self) -> Result<Vec<(String, i64)>> {
         let mut consumers = Vec::new();
         for file in self.store().list("consumer").await? {

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use docweir_catalog::PaimonEntries;
 use docweir_paimon::{KEY, Options, S3Access};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
@@ -41,15 +42,14 @@ pub fn plan(mut flags: Flags, is_for_database: bool) -> Result<Plan> {
     let (mut source, mut catalog) = (flags.pairs("mongodb_conf")?, flags.pairs("catalog_conf")?);
     let warehouse = catalog.remove("warehouse").or(flags.one("warehouse")?);
     let warehouse = warehouse.map_or_else(|| refuse("--warehouse is missing; add it"), Ok)?;
-    if catalog.remove("metastore").is_some_and(|kind| !kind.eq_ignore_ascii_case("filesystem")) {
-        return refuse("--catalog_conf metastore= must be filesystem");
-    }
+    let metastore = metastore(&mut catalog)?;
     let sensitivity = catalog.remove("allow-upper-case");
     let is_case_sensitive = truth("case-sensitive", catalog.remove("case-sensitive").or(sensitivity))?;
-    let dialect = dialect(&mut flags, &mut source, !is_case_sensitive.unwrap_or(true))?;
+    let dialect = dialect(&mut flags, &mut source, !is_case_sensitive.unwrap_or(metastore.is_none()))?;
     let columns = |text: &str| list(text).iter().map(|name| dialect.fold(name).into_owned()).collect::<Vec<_>>();
 
     let mut settings = Settings::new(selection(&mut flags, &mut source, is_for_database)?);
+    settings.catalogs.paimon = metastore;
     settings.partition_keys = columns(&flags.one("partition_keys")?.unwrap_or_default());
     settings.table_options = flags.pairs("table_conf")?;
     let defaults = catalog.extract_if(.., |key, _| key.starts_with("table-default."));
@@ -92,6 +92,35 @@ pub fn plan(mut flags: Flags, is_for_database: bool) -> Result<Plan> {
         |kind, name| format!("{kind}{name} has no effect: it is for Flink or Java, or docweir does not know it");
     let notices = unread.into_iter().flat_map(|(kind, names)| names.into_iter().map(move |name| notice(kind, name)));
     Ok(Plan { settings, notices: notices.collect(), uri, warehouse, s3 })
+}
+
+fn metastore(catalog: &mut Conf) -> Result<Option<PaimonEntries>> {
+    match catalog.remove("metastore").map(|kind| kind.to_lowercase()).as_deref() {
+        None | Some("filesystem") => return Ok(None),
+        Some("hive") => {}
+        Some(other) => return refuse(format!("cannot use metastore={other}; give filesystem or hive")),
+    }
+    let needs_kerberos =
+        |(key, value): &(&String, &String)| key.contains("kerberos") || (key.contains("sasl") && *value != "false");
+    if let Some((key, _)) = catalog.iter().find(needs_kerberos) {
+        return refuse(format!(
+            "{key} asks for Kerberos, which docweir does not speak; use a metastore listener without it"
+        ));
+    }
+    let Some(uri) = catalog.remove("uri") else {
+        return refuse(
+            "metastore=hive needs --catalog_conf uri=thrift://HOST:PORT, because docweir reads no hive-site.xml",
+        );
+    };
+    let is_external = catalog.remove("table.type").is_some_and(|kind| kind.eq_ignore_ascii_case("external"));
+    let mut switch = |key| truth(key, catalog.remove(key));
+    Ok(Some(PaimonEntries {
+        address: uri.parse()?,
+        is_external,
+        holds_options: switch("sync-all-properties")?.unwrap_or(true),
+        hides_location: switch("location-in-properties")?.unwrap_or(false),
+        locks: switch("lock.enabled")?,
+    }))
 }
 
 fn uri(source: &mut Conf) -> Result<String> {
@@ -269,6 +298,7 @@ mod tests {
             ("--catalog_conf table-default.file.format=orc", "file.format=orc"),
             ("--primary_keys _id,sku", "sku"),
             ("--primary_keys day --partition_keys day", "_id"),
+            ("--catalog_conf metastore=hive --catalog_conf hive.metastore.sasl.enabled=true", "Kerberos"),
             ("--database twice", "--database"),
             ("--mongodb_conf scan.startup.mode=timestamp", "timestamp-millis"),
             ("--including_tables (", "regular expression"),

@@ -243,6 +243,7 @@ impl Follower {
         self.table.append(draft, moved.files, Terms { claim: Some(&self.claim), expected, checkpoint: &text }).await?;
         self.stored = Some((text, next.clone()));
         self.checkpoint = next;
+        self.upkeep.nudge_entries();
         Ok(())
     }
 }

@@ -27,6 +27,7 @@ use retry::Retry;
 
 /// Listing collections is cheap, but not free on a cluster that has thousands.
 const LIST_EVERY: Duration = Duration::from_secs(1);
+const ENTRIES_WAIT: Duration = Duration::from_secs(2);
 /// How soon `--once` looks again for writes to become durable.
 const ONCE_POLL: Duration = Duration::from_millis(10);
 
@@ -352,6 +353,12 @@ impl Loop {
     async fn finish(&mut self, stopping: bool) -> Result<()> {
         self.commit_positions(|_| true).await;
         self.check_fences()?;
+        if stopping {
+            // An entry that is late catches up at the next start, so a stop waits only briefly.
+            let followers = self.slots.values_mut().flat_map(|slot| &mut slot.follower);
+            let settled = futures::future::join_all(followers.map(|follower| follower.upkeep.settle_entries()));
+            _ = tokio::time::timeout(ENTRIES_WAIT, settled).await;
+        }
         let mut problems = Vec::new();
         for (name, slot) in &mut self.slots {
             let mut problem = slot.retry.last_error().map(Error::to_string);

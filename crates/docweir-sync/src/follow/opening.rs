@@ -1,6 +1,7 @@
 //! Opens or makes a job's table, and decides whether it may be taken and how it starts.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use docweir_paimon::{Options, Table, TableName};
 use futures::TryStreamExt;
@@ -11,6 +12,8 @@ use crate::columns::{key_kind, typed_schema};
 use crate::key::KeyKind;
 use crate::source::{Query, Topology};
 use crate::{Checkpoint, Error, Job, Namespace, Result};
+
+const LOCATE_MAX: Duration = Duration::from_secs(15);
 
 /// Nothing while the database action waits for a first document.
 pub async fn open_or_create(
@@ -31,6 +34,12 @@ pub async fn open_or_create(
         return Ok(Some(table));
     }
     let settings = &job.settings;
+    if settings.action.is_some()
+        && settings.catalogs.paimon.is_some()
+        && let Some(table) = open_as_metastore_says(job, name).await?
+    {
+        return Ok(Some(table));
+    }
     let schema = match &settings.action {
         None => typed_schema(&settings.table_options, &settings.partition_keys)?,
         Some(rules) => match first_document(job, sources).await? {
@@ -39,6 +48,19 @@ pub async fn open_or_create(
         },
     };
     Ok(Some(Table::create(&job.warehouse, name, &schema).await?))
+}
+
+/// With Java's Hive catalog, the metastore decides where a table lies.
+async fn open_as_metastore_says(job: &Job, name: &TableName) -> Result<Option<Table>> {
+    let located = tokio::time::timeout(LOCATE_MAX, job.catalogs.locate(name)).await.ok().and_then(Result::ok);
+    let url = located.unwrap_or_else(|| {
+        tracing::warn!("{name}: the metastore does not answer, so the table goes where it usually puts one");
+        let (database, table) = name.unescaped();
+        (database == "default").then(|| format!("{}/{table}", job.warehouse.store().url()))
+    });
+    let Some(url) = url else { return Ok(None) };
+    job.warehouse.relocate(name, &url).await?;
+    Ok(Table::open(&job.warehouse, name).await?)
 }
 
 async fn first_document(job: &Job, sources: &[Namespace]) -> Result<Option<Vec<u8>>> {
