@@ -111,6 +111,20 @@ need_browser() {
     _need_node_itself && _once "$NODE_BROWSER" _install_node_modules "$sources"
 }
 
+# Sets PEERS_NODE, PEERS_VENV, PEERS_POSTGRES and PEERS_NATS: the folders that peers/run uses.
+need_peers() {
+    local sources=$DOCWEIR_ROOT/peers
+    PEERS_NODE=$(_folder_for peers-node "$sources/package-lock.json")
+    PEERS_VENV=$(_folder_for peers-python "$sources/requirements.txt")
+    PEERS_POSTGRES=$DOCWEIR_TOOLS/postgresql-17
+    PEERS_NATS=$DOCWEIR_TOOLS/nats-server-2.15.3
+    _need_node_itself &&
+        _once "$PEERS_NODE" _install_node_modules "$sources" &&
+        _once "$PEERS_VENV" _install_venv -r "$sources/requirements.txt" &&
+        _once "$PEERS_POSTGRES" _install_programs postgresql=17 initdb postgres &&
+        _once "$PEERS_NATS" _install_nats_server 2.15.3
+}
+
 # Always from conda-forge: a kubectl on PATH may be too far from the server's version.
 need_kubernetes() {
     _conda_programs kubernetes-server-1.34 kubernetes-server=1.34 kube-apiserver &&
@@ -250,6 +264,12 @@ _install_venv_with() {
 _install_node_modules() {
     cp "$2/package.json" "$2/package-lock.json" "$1" &&
         (cd "$1" && npm ci --ignore-scripts --no-audit --no-fund --no-update-notifier --loglevel=error)
+}
+
+# Built from source, because Debian 12's version cannot sync every write.
+_install_nats_server() {
+    _have go || _conda_programs go go-nocgo go || return
+    CGO_ENABLED=0 GOBIN=$1 go install "github.com/nats-io/nats-server/v2@v$2"
 }
 
 _install_jars() {
