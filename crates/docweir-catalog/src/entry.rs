@@ -1,6 +1,6 @@
 //! What an entry should say, whatever the catalog.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fmt;
 
 use async_trait::async_trait;
@@ -58,6 +58,7 @@ pub struct Target {
     pub is_iceberg: bool,
     /// One metastore holds both kinds of entry.
     pub shares_metastore: bool,
+    pub lowers_names: bool,
     pub calls: Semaphore,
 }
 
@@ -65,7 +66,11 @@ impl Target {
     pub fn name_of(&self, table: &TableName) -> Name {
         let (database, table) = table.unescaped();
         let suffix = if self.is_iceberg && self.shares_metastore { ICEBERG_SUFFIX } else { "" };
-        Name { database: names::plain(&database), table: names::plain(&table) + suffix }
+        let name = |name: &str| match name.to_lowercase() {
+            lower if self.lowers_names && names::is_plain(&lower) => lower,
+            _ => names::plain(name),
+        };
+        Name { database: name(&database), table: name(&table) + suffix }
     }
 }
 
@@ -76,9 +81,12 @@ impl Wanted<'_> {
     }
 
     pub fn fields(&self) -> Vec<Field> {
-        let schema = self.view.schema();
-        let field = |column: &docweir_paimon::Column| Field {
-            name: column.name.to_lowercase(),
+        let (schema, mut taken) = (self.view.schema(), HashSet::new());
+        // Only a case-sensitive action's table has names that differ by case alone.
+        let mut field = |column: &docweir_paimon::Column| Field {
+            name: Some(column.name.to_lowercase())
+                .filter(|name| taken.insert(name.clone()))
+                .unwrap_or_else(|| format!("{}_{}", column.name.to_lowercase(), column.id)),
             kind: names::hive_type(column.kind, self.version > 0),
             comment: column.comment.as_deref().map(names::short),
         };
@@ -86,7 +94,7 @@ impl Wanted<'_> {
     }
 
     pub fn foreign(&self) -> Error {
-        Error(format!("the catalog's {} is another table, and is left alone; rename or drop that entry", self.name))
+        Error(format!("the catalog's {} {FOREIGN}; rename or drop that entry", self.name))
     }
 
     /// The parameters to set on an Iceberg entry, given those that it has; nothing if it is current.
@@ -109,6 +117,7 @@ impl Wanted<'_> {
     }
 }
 
+pub const FOREIGN: &str = "is another table, and is left alone";
 pub const POINTER: &str = "metadata_location";
 
 /// The version that a pointer names, if it is one of ours in this folder. An Iceberg engine names its own otherwise.

@@ -48,6 +48,8 @@ pub struct Settings {
     pub paimon: Option<PaimonEntries>,
     /// Where to name them as Iceberg tables.
     pub iceberg: Option<Address>,
+    /// Ignore letter case in names, as Java Paimon's Hive catalog does, although two may then collide.
+    pub lowers_names: bool,
 }
 
 /// How Paimon entries are made.
@@ -84,7 +86,13 @@ impl Catalogs {
             _ => false,
         };
         let target = |catalog, is_iceberg| {
-            Arc::new(Target { catalog, is_iceberg, shares_metastore, calls: Semaphore::new(CALLS_AT_ONCE) })
+            Arc::new(Target {
+                catalog,
+                is_iceberg,
+                shares_metastore,
+                lowers_names: settings.lowers_names,
+                calls: Semaphore::new(CALLS_AT_ONCE),
+            })
         };
         let paimon = settings.paimon.as_ref().map(paimon_catalog).transpose()?;
         let iceberg = settings.iceberg.as_ref().map(iceberg_catalog).transpose()?;

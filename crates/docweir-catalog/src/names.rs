@@ -8,16 +8,24 @@ pub const ICEBERG_SUFFIX: &str = "_iceberg";
 /// The limit of a comment, and in Glue of a column's name.
 const TEXT_CHARS_MAX: usize = 255;
 
+fn is_plain_character(character: char) -> bool {
+    matches!(character, 'a'..='z' | '0'..='9' | '_')
+}
+
+pub fn is_plain(name: &str) -> bool {
+    (1..=NAME_CHARS_MAX).contains(&name.len()) && name.chars().all(is_plain_character)
+}
+
 /// A plain name stays. Any other is made plain and gets a hash of itself, so no name depends on which came first.
 pub fn plain(name: &str) -> String {
-    let is_plain = |character: char| matches!(character, 'a'..='z' | '0'..='9' | '_');
-    if !name.is_empty() && name.len() <= NAME_CHARS_MAX && name.chars().all(is_plain) && !name.ends_with(ICEBERG_SUFFIX)
-    {
+    if is_plain(name) && !name.ends_with(ICEBERG_SUFFIX) {
         return name.to_owned();
     }
     let lower = name.chars().map(|character| character.to_ascii_lowercase());
-    let stem: String =
-        lower.map(|character| if is_plain(character) { character } else { '_' }).take(NAME_CHARS_MAX).collect();
+    let stem: String = lower
+        .map(|character| if is_plain_character(character) { character } else { '_' })
+        .take(NAME_CHARS_MAX)
+        .collect();
     format!("{stem}_{:08x}", mur3::murmurhash3_x86_32(name.as_bytes(), 0))
 }
 

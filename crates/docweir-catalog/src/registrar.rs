@@ -9,7 +9,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::entry::{Target, Wanted};
+use crate::entry::{FOREIGN, Target, Wanted};
 use crate::{Error, Result};
 
 const NOTES: &str = "entries";
@@ -81,6 +81,11 @@ impl Registrar {
         self.requests.send_modify(|request| *request += 1);
     }
 
+    /// Why the last attempt failed, if it did.
+    pub fn problem(&self) -> Option<String> {
+        self.outcomes.borrow().problem.clone()
+    }
+
     /// Waits until the entry is current, or has failed a few times.
     pub async fn settle(&mut self) -> Result<()> {
         self.nudge();
@@ -147,9 +152,15 @@ impl Keeper {
         if self.written.is_none_or(|(written, _)| written != goal) {
             let _call = calls.acquire().await;
             let wanted = Wanted { name: self.target.name_of(table.name()), table, view, version };
-            timeout(ATTEMPT_MAX, catalog.write(&wanted))
+            let outcome = timeout(ATTEMPT_MAX, catalog.write(&wanted))
                 .await
-                .map_err(|_| Error("the catalog does not answer".into()))??;
+                .map_err(|_| Error("the catalog does not answer".into()))?;
+            if outcome.as_ref().is_err_and(|error| error.0.contains(FOREIGN)) {
+                // Another table's entry names none of our files.
+                self.written = None;
+                table.release(catalog.label()).await?;
+            }
+            outcome?;
             self.written = Some((goal, Instant::now()));
         }
         if *is_iceberg {

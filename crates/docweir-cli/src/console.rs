@@ -66,28 +66,35 @@ pub fn report(error: &anyhow::Error, code: u8) -> ExitCode {
     ExitCode::from(code)
 }
 
-/// Runs a job's work under a progress bar. The first Ctrl-C or SIGTERM asks it to stop, and the second exits.
-pub async fn attend<T>(job: &Job, work: impl Future<Output = docweir_sync::Result<T>>) -> anyhow::Result<T> {
+/// Runs work that the first Ctrl-C or SIGTERM asks to stop. The second ends it at once.
+pub async fn until_stopped<T>(stop: impl Fn(), work: impl Future<Output = T>) -> anyhow::Result<T> {
     let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-    let (mut ticks, mut bar, mut stopping) = (tokio::time::interval(Duration::from_millis(200)), None, false);
-    let mut work = std::pin::pin!(work);
+    let (mut work, mut stopping) = (std::pin::pin!(work), false);
     loop {
         tokio::select! {
-            outcome = &mut work => {
-                draw(&mut bar, (0, 0));
-                return Ok(outcome?);
-            }
-            _ = ticks.tick() => {
-                draw(&mut bar, job.progress().get());
-                continue;
-            }
+            outcome = &mut work => return Ok(outcome),
             _ = interrupt.recv() => {}
             _ = terminate.recv() => {}
         }
         anyhow::ensure!(!stopping, "stopped at once; everything committed is safe");
         tracing::info!("finishing the current step; signal again to stop at once");
         stopping = true;
-        job.stop();
+        stop();
+    }
+}
+
+/// Runs a job's work under a progress bar, until it ends or is stopped.
+pub async fn attend<T>(job: &Job, work: impl Future<Output = docweir_sync::Result<T>>) -> anyhow::Result<T> {
+    let (mut ticks, mut bar) = (tokio::time::interval(Duration::from_millis(200)), None);
+    let mut work = std::pin::pin!(until_stopped(|| job.stop(), work));
+    loop {
+        tokio::select! {
+            outcome = &mut work => {
+                draw(&mut bar, (0, 0));
+                return Ok(outcome??);
+            }
+            _ = ticks.tick() => draw(&mut bar, job.progress().get()),
+        }
     }
 }
 

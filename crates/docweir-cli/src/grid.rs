@@ -2,13 +2,15 @@
 
 use std::io::{self, Write};
 
-/// Prints a header and rows. Control characters are shown escaped, so that no value can drive the terminal.
+/// Shows control characters escaped, so that no value can drive the terminal.
+pub fn printable(text: &str) -> String {
+    text.chars().map(|each| if each.is_control() { each.escape_debug().to_string() } else { each.into() }).collect()
+}
+
+/// Prints a header and rows.
 pub fn print(header: Vec<String>, rows: Vec<Vec<String>>) -> io::Result<()> {
-    let escape = |cell: &String| -> String {
-        cell.chars().map(|each| if each.is_control() { each.escape_debug().to_string() } else { each.into() }).collect()
-    };
     let lines: Vec<Vec<_>> =
-        std::iter::once(&header).chain(&rows).map(|line| line.iter().map(escape).collect()).collect();
+        std::iter::once(&header).chain(&rows).map(|line| line.iter().map(|cell| printable(cell)).collect()).collect();
     // One long value would otherwise pad every row.
     let width = |column: usize| lines.iter().map(|line| line[column].chars().count()).max().unwrap_or(0).min(60);
     let widths: Vec<_> = (0..header.len()).map(width).collect();

@@ -7,10 +7,10 @@ mod grid;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use docweir_sync::Action;
 
-use commands::{action, compact, show, status, sync, verify};
+use commands::{action, buffer, check, compact, copy, doc, exchange, init, seq, serve, show, status, sync, verify};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -27,6 +27,12 @@ struct Cli {
 enum Command {
     /// Copy collections into tables and keep them equal
     Sync(sync::Args),
+    /// Say what a sync would do, and what would stop it; exit 1 on a problem
+    Check(check::Args),
+    /// Write a commented docweir.toml from a live cluster
+    Init(init::Args),
+    /// Run the file's sync, write path, status page and metrics
+    Serve(serve::Args),
     /// Compare tables with their collections; exit 0 if equal, 1 if different, 2 if it could not tell
     Verify(verify::Args),
     /// Print rows of a table
@@ -41,6 +47,17 @@ enum Command {
     /// Paimon's Flink action of this name, without Flink
     #[command(alias = "mongodb_sync_database")]
     MongodbSyncDatabase(action::Args),
+    /// Make the first copy on many machines, in three steps
+    #[command(subcommand)]
+    Copy(copy::Command),
+    /// Take numbers from a sequence
+    Seq(seq::Args),
+    /// Read and save documents under optimistic locking
+    Doc(doc::Args),
+    /// Fill, drain and steer a write buffer
+    Buffer(buffer::Args),
+    /// Print a shell's completions
+    Completions { shell: clap_complete::Shell },
 }
 
 fn main() -> ExitCode {
@@ -65,6 +82,18 @@ fn main() -> ExitCode {
 async fn run(command: Command) -> anyhow::Result<ExitCode> {
     match command {
         Command::Sync(args) => sync::run(args).await,
+        Command::Check(args) => check::run(args).await,
+        Command::Init(args) => init::run(args).await,
+        Command::Serve(args) => serve::run(args).await,
+        Command::Copy(command) => copy::run(command).await,
+        Command::Seq(args) => exchange::conclude(seq::run(args).await),
+        Command::Doc(args) => exchange::conclude(doc::run(args).await),
+        Command::Buffer(args) => exchange::conclude(buffer::run(args).await),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "docweir", &mut script);
+            Ok(std::io::Write::write_all(&mut std::io::stdout(), &script).map(|()| 0)?)
+        }
         Command::Verify(args) => verify::run(args).await,
         Command::Show(args) => show::run(args).await,
         Command::Status(args) => status::run(args).await,

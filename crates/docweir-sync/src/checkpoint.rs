@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use docweir_paimon::State;
 use serde::{Deserialize, Serialize};
 
-use crate::source::{Collection, IdRange, LogTime};
+use crate::source::{Collection, IdRange, LogTime, Survey};
 use crate::{Error, Namespace, Result};
 
-/// Format 2 adds `more_sources`, `recipe` and `skipped_copy`.
+/// Format 2 adds `more_sources`, `recipe`, `skipped_copy` and `must_erase`.
 const FORMAT: u32 = 2;
 
 /// A table's source, position and unfinished work.
@@ -26,6 +26,9 @@ pub struct Checkpoint {
     /// It holds only what has changed since some time, so it is never exact.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) skipped_copy: bool,
+    /// Its files and its history may hold values that a new mask hides.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) must_erase: bool,
     /// Every change up to and including this time is applied. A standalone server has none.
     pub position: Option<LogTime>,
     /// Whether the table is the collection as it was at `position`.
@@ -60,6 +63,13 @@ pub(crate) struct Pass {
     pub document_bytes: u64,
 }
 
+impl Pass {
+    pub fn new(survey: &Survey, ranges: Vec<IdRange>, reconciles: bool) -> Self {
+        let (documents_estimated, document_bytes) = (survey.documents, survey.bytes / survey.documents.max(1));
+        Self { reconciles, member: 0, ranges, swept_to: None, documents_read: 0, documents_estimated, document_bytes }
+    }
+}
+
 /// Counts of the written values that needed special care.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Tally {
@@ -87,6 +97,7 @@ impl Checkpoint {
             more_sources: sources,
             recipe,
             skipped_copy: false,
+            must_erase: false,
             position: None,
             exact: false,
             last_change: None,

@@ -6,7 +6,7 @@ use docweir_paimon::{Table, TableName};
 use futures::{StreamExt, stream};
 
 use crate::source::{Collection, Listing};
-use crate::{Checkpoint, Error, Job, Namespace, Result};
+use crate::{Checkpoint, Error, Job, Namespace, Result, Selection};
 
 pub(crate) const TABLES_AT_ONCE: usize = 16;
 
@@ -18,7 +18,7 @@ impl Job {
         collections.sort_by(|a, b| a.name.cmp(&b.name));
         let mut feeds = Feeds::new();
         for collection in collections {
-            feeds.entry(self.settings.table_of(&collection.name)).or_default().push(collection);
+            feeds.entry(self.table_of(&collection.name)).or_default().push(collection);
         }
         feeds
     }
@@ -36,7 +36,7 @@ impl Job {
         }
         let mut feeds = self.feeds(collections);
         let mut add_absent = |name: Namespace| {
-            feeds.entry(self.settings.table_of(&name)).or_insert_with(|| vec![Collection { name, uuid: None }]);
+            feeds.entry(self.table_of(&name)).or_insert_with(|| vec![Collection { name, uuid: None }]);
         };
         synced.iter().filter_map(|table| self.source_of(table)).for_each(&mut add_absent);
         if self.settings.action.as_ref().is_some_and(|rules| rules.has_one_table()) {
@@ -52,6 +52,15 @@ impl Job {
                 unmatched.text
             )));
         }
+        for pattern in self.settings.tables.keys() {
+            // A mistyped name would leave its table without its masks.
+            let matching = Selection::new(&[pattern], &[])?;
+            if !names.iter().any(|each| matching.matches(&each.name)) {
+                return Err(Error::Refused(format!(
+                    "[sync.tables.{pattern:?}] matches none of the chosen collections; check its spelling, or remove it"
+                )));
+            }
+        }
         if names.is_empty() {
             tracing::warn!("no collection matches yet; check the spelling and letter case if one should");
         }
@@ -63,7 +72,7 @@ impl Job {
         let mut names = self.warehouse.tables().await?;
         names.retain(|name| match &self.settings.action {
             Some(rules) => rules.may_write(name),
-            None => self.settings.selection.matches(&Namespace::of_table(name)),
+            None => self.settings.selection.matches(&self.typed_source_of(name)),
         });
         let opens: Vec<_> = names.iter().map(|name| Table::open(&self.warehouse, name)).collect();
         let (mut opens, mut tables) = (stream::iter(opens).buffered(TABLES_AT_ONCE), Vec::new());
@@ -80,14 +89,29 @@ impl Job {
         Ok(tables)
     }
 
+    fn typed_source_of(&self, table: &TableName) -> Namespace {
+        let mut renamed = self
+            .settings
+            .tables
+            .iter()
+            .filter(|(_, each)| each.table.is_some())
+            .filter_map(|(name, _)| Namespace::parse(name).ok());
+        renamed.find(|name| self.table_of(name) == *table).unwrap_or_else(|| Namespace::of_table(table))
+    }
+
     /// A chosen collection that a table has followed.
     pub(crate) fn source_of(&self, table: &Table) -> Option<Namespace> {
         let settings = &self.settings;
         if settings.action.is_none() {
-            return table.view().state().checkpoint().map(|_| Namespace::of_table(table.name()));
+            return table
+                .view()
+                .state()
+                .checkpoint()
+                .map(|_| self.typed_source_of(table.name()))
+                .filter(|name| self.table_of(name) == *table.name());
         }
         let checkpoint = Checkpoint::of(table.view().state()).ok()??;
-        let is_chosen = |name: &Namespace| settings.selection.matches(name) && settings.table_of(name) == *table.name();
+        let is_chosen = |name: &Namespace| settings.selection.matches(name) && self.table_of(name) == *table.name();
         checkpoint.sources().map(|source| source.name.clone()).find(is_chosen)
     }
 }

@@ -49,6 +49,19 @@ impl From<docweir_catalog::Error> for Error {
 }
 
 impl Error {
+    pub(crate) fn no_log() -> Self {
+        Self::Refused(
+            "a standalone server has no change log to follow; add --once to copy it, or make it a replica set: \
+             restart mongod with --replSet rs0 and run rs.initiate() in mongosh"
+                .into(),
+        )
+    }
+
+    /// For a command that ends with it.
+    pub(crate) fn about(self, subject: impl std::fmt::Display) -> Self {
+        Self::Refused(format!("{subject}: {self}"))
+    }
+
     /// Whether the log cannot bring a table up to date.
     pub(crate) fn breaks_history(&self) -> bool {
         matches!(self, Self::HistoryLost | Self::Forked(_))

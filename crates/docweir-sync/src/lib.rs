@@ -22,28 +22,36 @@
 
 pub mod action;
 mod budget;
+mod check;
 mod checkpoint;
 pub mod columns;
+mod copy;
 mod discover;
 mod error;
 mod follow;
 mod java;
 mod job;
 pub mod key;
+mod monitor;
 mod namespace;
 pub mod raw;
+mod reading;
 mod settings;
+mod shape;
 pub mod source;
 mod status;
 mod transfer;
 mod verify;
 
 pub use action::Action;
+pub use check::{Outlook, TableOutlook};
 pub use checkpoint::Checkpoint;
 pub use docweir_catalog as catalog;
 pub use error::{Error, Result};
 pub use job::{Job, Progress};
+pub use monitor::{LiveTable, Monitor, Order, Phase, SchemaChange, TableState};
 pub use namespace::{Namespace, Selection};
 pub use settings::Settings;
+pub use shape::{MaskKey, TableSettings};
 pub use status::{PassStatus, TableStatus};
 pub use verify::{Difference, Report, Verdict};

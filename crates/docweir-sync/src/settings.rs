@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use docweir_paimon::{Options, TableName};
+use docweir_paimon::Options;
 
 use crate::action::Rules;
 use crate::java::Dialect;
 use crate::key::KeyStyle;
-use crate::{Error, Namespace, Result, Selection};
+use crate::{Error, MaskKey, Result, Selection, TableSettings};
 
 /// The settings of one job.
 #[derive(Clone, Debug)]
@@ -30,6 +30,14 @@ pub struct Settings {
     pub accept_new_source: bool,
     /// The top-level fields to partition new tables by.
     pub partition_keys: Vec<String>,
+    /// By name or glob, what differs for some tables of `sync`.
+    pub tables: BTreeMap<String, TableSettings>,
+    /// The secret of the tables' `hash` masks.
+    pub mask_key: Option<MaskKey>,
+    /// Let a table lose masks, or change their key.
+    pub accept_new_masks: bool,
+    /// The most bytes of documents to read in a second.
+    pub read_bytes_per_second: Option<u64>,
     /// The catalogs to name the tables in.
     pub catalogs: docweir_catalog::Settings,
     /// Name and write tables as one of Paimon's Java actions does.
@@ -48,14 +56,23 @@ impl Settings {
             standby: false,
             accept_new_source: false,
             partition_keys: vec![],
+            tables: BTreeMap::new(),
+            mask_key: None,
+            accept_new_masks: false,
+            read_bytes_per_second: None,
             catalogs: Default::default(),
             action: None,
         }
     }
 
-    /// The table that a collection lands in.
-    pub fn table_of(&self, name: &Namespace) -> TableName {
-        self.action.as_ref().map_or_else(|| name.table(), |rules| rules.table_of(name))
+    /// The intervals of the job and of its tables.
+    pub(crate) fn intervals(&self) -> impl Iterator<Item = Duration> {
+        self.tables.values().filter_map(|table| table.commit_interval).chain([self.commit_interval])
+    }
+
+    /// How often the loop goes round.
+    pub(crate) fn round_interval(&self) -> Duration {
+        self.intervals().fold(self.commit_interval, Duration::min)
     }
 
     pub(crate) fn dialect(&self) -> Option<Arc<Dialect>> {
@@ -66,17 +83,14 @@ impl Settings {
         KeyStyle::of(self.dialect().as_deref())
     }
 
-    /// A table that was written under another recipe has to be reconciled.
-    pub(crate) fn recipe(&self) -> Option<String> {
-        self.dialect().map(|dialect| dialect.recipe())
-    }
-
     /// Only the Java-style commands let an option pass that does nothing.
     pub(crate) fn refuse_unused(&self, options: &Options) -> Result<()> {
         match options.unused.first().filter(|_| self.action.is_none()) {
             Some(key) => {
                 Err(Error::Refused(format!("cannot honour the table option {key}: docweir does not use it; remove it")))
             }
+            None if options.erases_late && self.action.is_none() => Err(Error::Refused(
+                "snapshot.time-retained is over half of erase_within, so deleted rows would outlive it; lower the first or raise the second".into())),
             None => Ok(()),
         }
     }

@@ -52,7 +52,7 @@ pub struct TableStatus {
 }
 
 /// How far a copy or a reconcile has come.
-#[derive(Debug, Serialize)]
+#[derive(Clone, Copy, Debug, Serialize)]
 pub struct PassStatus {
     /// The documents read.
     pub done: u64,

@@ -3,6 +3,7 @@
 pub mod faulty;
 pub mod fuzz;
 pub mod generate;
+pub mod http;
 pub mod mongo;
 pub mod oracle;
 pub mod process;

@@ -3,12 +3,12 @@
 use clap::{CommandFactory, Parser};
 use docweir_sync::Action;
 
-use super::{ReadArgs, sync::FollowArgs};
+use super::job::{FollowArgs, ReadArgs};
 use crate::console;
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "docweir adds --commit-interval, --memory, --changes, --iceberg-catalog, --once, --standby and --accept-new-source, \
+    after_help = "docweir adds --commit-interval, --memory, --max-read-rate, --changes, --iceberg-catalog, --once, --standby and --accept-new-source, \
 as in `docweir sync`."
 )]
 pub struct Args {
@@ -43,8 +43,8 @@ pub async fn run(args: Args, parse: fn(&[String]) -> docweir_sync::Result<Action
         }
     }
     let (Added { read, follow }, mut plan) = (Added::try_parse_from(ours)?, parse(&theirs)?.plan()?);
-    read.apply(&mut plan.settings, None)?;
-    follow.apply(&mut plan.settings, Default::default())?;
+    read.apply(&mut plan.settings);
+    follow.apply(&mut plan.settings)?;
     let job = plan.connect(read.reader().unwrap_or_default()).await?;
     console::attend(&job, job.sync()).await?;
     Ok(0)

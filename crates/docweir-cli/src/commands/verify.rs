@@ -4,7 +4,7 @@ use std::io::Write;
 
 use docweir_sync::Report;
 
-use super::JobArgs;
+use super::job::JobArgs;
 use crate::console;
 
 const EQUAL: u8 = 0;
@@ -21,7 +21,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> anyhow::Result<u8> {
-    let job = args.job.job(|_, _| Ok(())).await?;
+    let job = args.job.connect().await?.job()?;
     let verdicts = console::attend(&job, job.verify(args.repair)).await?;
     let (mut out, mut differs, mut unsure) = (std::io::stdout().lock(), false, false);
     for (name, verdict) in verdicts {

@@ -17,7 +17,7 @@ impl Rig {
     pub fn action_words(&self, action: &str, more: &str) -> Vec<String> {
         let (hosts, name) = (self.uri.split('/').nth(2).unwrap(), self.db.name());
         let line = format!(
-            "{action} --warehouse {} --database {name} --mongodb_conf hosts={hosts} --mongodb-conf database={name} {more}",
+            "{action} --warehouse {} --database {name} --mongodb_conf hosts={hosts} --mongodb_conf database={name} {more}",
             self.lake
         );
         line.split_whitespace().map(str::to_owned).collect()

@@ -83,12 +83,7 @@ impl RunWriter {
     async fn route(view: &View, rows: &Rows) -> Result<Vec<(Address, Vec<usize>)>> {
         let (mut routes, mut scratch) = (Vec::new(), Vec::new());
         let (partitions, homeless) = partitions(rows)?;
-        // Paimon keeps no index of hashes where rows can change partition, so a single bucket needs none.
-        let can_move = rows.schema.primary_keys().len() <= rows.schema.partition_keys().len();
-        let is_single = match view.options.buckets {
-            Buckets::Fixed(count) => count == 1,
-            Buckets::Dynamic => can_move && view.options.buckets_max == 1,
-        };
+        let is_single = view.options.buckets.total() <= 1 && !view.needs_one_writer();
         if !homeless.is_empty() {
             routes.push(((vec![], HOMELESS), homeless));
         }

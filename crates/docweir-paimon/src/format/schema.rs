@@ -47,6 +47,8 @@ pub struct Schema {
     primary_keys: Vec<String>,
     highest_field_id: i32,
     comment: Option<String>,
+    /// A column of a type that docweir lacks.
+    unfit: Option<String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -94,6 +96,7 @@ impl Schema {
             primary_keys: vec![KEY.to_owned()],
             highest_field_id: 1,
             comment: None,
+            unfit: None,
         }
     }
 
@@ -152,6 +155,13 @@ impl Schema {
         self.highest_field_id
     }
 
+    pub(crate) fn check_types(&self) -> Result<()> {
+        let refusal = |column| {
+            Error::Refused(format!("docweir cannot write the column {column}; drop it, or sync into a new table"))
+        };
+        self.unfit.as_ref().map_or(Ok(()), |column| Err(refusal(column)))
+    }
+
     pub(crate) fn highest_field_id(&self) -> i32 {
         self.highest_field_id
     }
@@ -162,12 +172,12 @@ impl Schema {
         usual.or_else(|| self.columns.iter().find(|column| column.id == id))
     }
 
-    /// Whether a file written with `older` holds a column in a type that has since changed.
+    /// Whether a file written with `older` holds a column that has since changed its type, or gone.
     pub(crate) fn retypes(&self, older: &Self) -> bool {
-        older.columns.iter().any(|old| self.column(old.id).is_some_and(|new| new.kind != old.kind))
+        older.columns.iter().any(|old| self.column(old.id).is_none_or(|new| new.kind != old.kind))
     }
 
-    /// Whether a column of `older` was dropped or renamed, which docweir never does.
+    /// Whether a column of `older` was dropped or renamed.
     pub(crate) fn loses_columns_of(&self, older: &Self) -> bool {
         older.columns.iter().any(|old| self.column(old.id).is_none_or(|new| new.name != old.name))
     }
@@ -198,21 +208,20 @@ impl TryFrom<SchemaFile> for Schema {
     type Error = Error;
 
     fn try_from(mut file: SchemaFile) -> Result<Self> {
+        let mut unfit = None;
         let column = |field: FieldEntry| {
             let spelt = field.kind.as_str().unwrap_or_default();
             let is_key = field.name == KEY || file.partition_keys.contains(&field.name);
             let kind =
                 ColumnType::parse(spelt.trim_end_matches(NOT_NULL)).filter(|kind| !is_key || can_partition(*kind));
-            let kind = kind.ok_or_else(|| {
-                let (name, kind) = (&field.name, &field.kind);
-                Error::Refused(format!(
-                    "docweir cannot write the column {name} of type {kind}; drop it, or sync into a new table"
-                ))
-            })?;
-            let declared = is_key.then(|| spelt.to_owned());
-            Ok(Column { id: field.id, name: field.name, kind, comment: field.description, declared })
+            if kind.is_none() {
+                unfit.get_or_insert(format!("{} of type {}", field.name, field.kind));
+            }
+            // No statistics of bytes are read, and nothing else is of a column that a later version has dropped.
+            let (kind, declared) = (kind.unwrap_or(ColumnType::Bytes), is_key.then(|| spelt.to_owned()));
+            Column { id: field.id, name: field.name, kind, comment: field.description, declared }
         };
-        let mut columns: Vec<_> = file.fields.into_iter().map(column).collect::<Result<_>>()?;
+        let mut columns: Vec<_> = file.fields.into_iter().map(column).collect();
         let is_keyed = file.primary_keys.iter().filter(|name| !file.partition_keys.contains(name)).eq([KEY]);
         let key = columns.iter().position(|column| is_keyed && column.name == KEY && column.kind == ColumnType::String);
         let key_position = key.ok_or_else(|| {
@@ -238,6 +247,7 @@ impl TryFrom<SchemaFile> for Schema {
             primary_keys: file.primary_keys,
             highest_field_id: file.highest_field_id,
             comment: file.comment,
+            unfit,
         })
     }
 }

@@ -86,6 +86,10 @@ pub enum Verdict {
     Refused(String),
 }
 
+fn is_readable(codecs: &str) -> bool {
+    !["lz", "gzip", "brotli", "zlib"].iter().any(|codec| codecs.to_lowercase().contains(codec))
+}
+
 pub fn judge(key: &str, value: &str) -> Verdict {
     let names = |pattern: &&str| match (pattern.strip_suffix('*'), pattern.strip_prefix('*')) {
         (Some(prefix), _) => key.starts_with(prefix),
@@ -97,6 +101,10 @@ pub fn judge(key: &str, value: &str) -> Verdict {
         Verdict::Met
     } else if let Some((_, only)) = FIXED.iter().find(|(known, _)| *known == key) {
         Verdict::Refused(format!("it must be {only}"))
+    } else if key.starts_with("file.compression") && !is_readable(value) {
+        Verdict::Refused(
+            "docweir reads only zstd, snappy and uncompressed files; set one of those and compact fully".into(),
+        )
     } else if REFUSED.iter().any(names) {
         Verdict::Refused("docweir does not implement it; remove it".into())
     } else {

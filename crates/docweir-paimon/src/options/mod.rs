@@ -60,6 +60,8 @@ pub struct Options {
     pub erase_within: Duration,
     /// The options that only tune Flink or Paimon's own writer, or that nobody knows. They have no effect.
     pub unused: Vec<String>,
+    /// `erase_within` is not set, and `snapshot.time-retained` has stretched it.
+    pub erases_late: bool,
     pub(crate) buckets: Buckets,
     pub(crate) bucket_keys_max: usize,
     pub(crate) buckets_max: u16,
@@ -86,6 +88,7 @@ impl Options {
             expire_limit: 1000,
             erase_within: HOUR * 24 * 14,
             unused: vec![],
+            erases_late: false,
             buckets: Buckets::Dynamic,
             bucket_keys_max: 2_000_000,
             buckets_max: BUCKETS_MAX,
@@ -105,6 +108,9 @@ impl Options {
             return Err(Error::Refused(
                 "snapshot.num-retained.min is above snapshot.num-retained.max; lower it".into(),
             ));
+        }
+        if options.time_retained > options.history_max() && !stored.contains_key("erase_within") {
+            (options.erase_within, options.erases_late) = (options.time_retained * 2, true);
         }
         if options.time_retained > options.history_max() {
             return Err(Error::Refused(
@@ -227,7 +233,8 @@ mod tests {
         assert!(refusal("sequence.field", "at").contains("sequence.field=at"));
         assert!(refusal("file.format", "orc").contains("file.format=orc: it must be parquet"));
         assert!(refusal("snapshot.time-retained", "soon").contains("such as 1h"));
-        assert!(refusal("snapshot.time-retained", "30 d").contains("erase_within"));
+        assert!(refusal("erase_within", "1 h").contains("snapshot.time-retained"));
+        assert!(refusal("file.compression", "LZ4").contains("snappy"));
     }
 
     #[test]

@@ -89,6 +89,21 @@ impl Store {
         Ok(Self { on_disk: Some(root.clone()), ..files.folder(path) })
     }
 
+    /// Like [`Store::probe`], but on disk it makes no folder.
+    pub async fn probe_without_trace(&self) -> Result<()> {
+        let Some(nearest) = self.on_disk.iter().flat_map(|root| root.ancestors()).find(|folder| folder.exists()) else {
+            return self.probe().await;
+        };
+        let unusable = |cause| {
+            Error::Refused(format!(
+                "cannot write in {}: {}; choose a writable folder",
+                nearest.display(),
+                std::io::Error::kind(&cause)
+            ))
+        };
+        tempfile::tempfile_in(nearest).map(drop).map_err(unusable)
+    }
+
     /// Proves that the store takes writes and refuses to create a file twice, which commits rely on.
     pub async fn probe(&self) -> Result<()> {
         let name = format!("docweir/probe-{}", Uuid::new_v4());

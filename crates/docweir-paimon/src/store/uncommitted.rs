@@ -18,6 +18,10 @@ impl Uncommitted {
         self.names.lock().unwrap().push(name);
     }
 
+    pub fn has(&self, name: &String) -> bool {
+        self.names.lock().unwrap().contains(name)
+    }
+
     /// A snapshot that names the files is about to be sent. If it does not land, the sweep finds them.
     pub fn keep(&self) {
         self.names.lock().unwrap().clear();

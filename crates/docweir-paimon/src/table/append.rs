@@ -154,7 +154,7 @@ impl Table {
     }
 
     /// Merges a draft's own files while they lie too deep. Keys that arrive out of text order do that.
-    async fn flatten(&self, draft: &Draft, mut files: Vec<NewFile>) -> Result<Vec<NewFile>> {
+    pub async fn flatten(&self, draft: &Draft, mut files: Vec<NewFile>) -> Result<Vec<NewFile>> {
         for mut stacked in by_bucket(&self.as_live(&files).await?).into_values() {
             while let mut chains = chains(&stacked)
                 && chains.len() > MERGE_WAYS
@@ -166,7 +166,16 @@ impl Table {
                 stacked = [untouched.concat(), self.as_live(&merged).await?].concat();
                 files.retain(|file| inputs.iter().all(|input| input.name() != file.file.name()));
                 files.extend(merged);
-                self.store().delete(inputs.iter().map(|input| input.data.path()).collect::<Vec<_>>()).await?;
+                // Files that were handed over have to stay, in case this commit is tried again. The sweep finds them.
+                self.store()
+                    .delete(
+                        inputs
+                            .iter()
+                            .map(|input| input.data.path())
+                            .filter(|path| draft.files.has(path))
+                            .collect::<Vec<_>>(),
+                    )
+                    .await?;
             }
         }
         Ok(files)

@@ -8,6 +8,9 @@ use crate::format::manifest::{self, IndexEntry};
 use crate::format::new_name;
 use crate::{Error, Result};
 
+/// With more partitions than this in memory, those that are not being written are let go.
+const PARTITIONS_MAX: usize = 8;
+
 /// The hash indexes of the partitions that were written to, with what has been added since their files.
 #[derive(Debug, Default)]
 pub(crate) struct Assigner(tokio::sync::Mutex<HashMap<Vec<u8>, Index>>);
@@ -20,6 +23,8 @@ struct Index {
     buckets: BTreeMap<u16, Hashes>,
     /// No bucket below this one has room.
     filling: u16,
+    /// Since the last save.
+    is_used: bool,
 }
 
 #[derive(Debug, Default)]
@@ -49,7 +54,7 @@ impl Index {
         let bucket = if self.filling < buckets_max { self.filling } else { (hash % u32::from(buckets_max)) as u16 };
         self.buckets.entry(bucket).or_default().unsaved.push(hash);
         self.fresh.insert(hash, bucket);
-        if self.fresh.len() > (self.settled.len() / 16).max(200_000) {
+        if self.fresh.len() > (self.settled.len() / 16).max(4096) {
             self.settle();
         }
         bucket
@@ -57,7 +62,8 @@ impl Index {
 
     /// Merges from the back, so that the index is never held twice.
     fn settle(&mut self) {
-        let mut fresh: Vec<_> = self.fresh.drain().map(|(hash, bucket)| entry(hash, bucket)).collect();
+        let mut fresh: Vec<_> =
+            std::mem::take(&mut self.fresh).into_iter().map(|(hash, bucket)| entry(hash, bucket)).collect();
         fresh.sort_unstable();
         let mut unmoved = self.settled.len();
         self.settled.reserve_exact(fresh.len());
@@ -94,6 +100,7 @@ impl Assigner {
             partitions.insert(partition.to_vec(), Index::load(view, partition).await?);
         }
         let index = partitions.get_mut(partition).expect("it was just loaded");
+        index.is_used = true;
         for hash in hashes {
             *hash = index.assign(*hash as u32, view.options.bucket_keys_max, view.options.buckets_max).into();
         }
@@ -104,7 +111,8 @@ impl Assigner {
     pub async fn save(&self, view: &View) -> Result<Arc<[IndexEntry]>> {
         let by_bucket = |file: &IndexEntry| ((file.partition.to_vec(), file.bucket), file.clone());
         let mut files: BTreeMap<_, _> = view.state.hashes.iter().map(by_bucket).collect();
-        for (partition, index) in self.0.lock().await.iter_mut() {
+        let mut partitions = self.0.lock().await;
+        for (partition, index) in partitions.iter_mut() {
             for (bucket, hashes) in &mut index.buckets {
                 let key = (partition.clone(), i32::from(*bucket));
                 // Only the table tells whether an earlier save was committed.
@@ -125,6 +133,12 @@ impl Assigner {
                 files.insert(key, file);
             }
         }
+        let has_room = partitions.len() <= PARTITIONS_MAX;
+        partitions.retain(|_, index| {
+            std::mem::take(&mut index.is_used)
+                || has_room
+                || index.buckets.values().any(|hashes| !hashes.unsaved.is_empty())
+        });
         Ok(files.into_values().collect())
     }
 }

@@ -14,7 +14,7 @@ use crate::format::manifest::{
 use crate::format::snapshot::{self, Claim, Notes, Snapshot};
 use crate::format::{OURS, new_name};
 use crate::iceberg::{Mirror, Step};
-use crate::upkeep::holds_dead_rows;
+use crate::upkeep::with_dead_rows;
 use crate::{Error, NewFile, Result, Schema};
 
 const RACES_MAX: usize = 32;
@@ -205,9 +205,7 @@ async fn next_state(base: &View, change: &Change, now_ms: i64) -> Result<(State,
     // No row was hidden before its file was written, so rewriting old files moves this bound forward.
     let oldest_with_hidden = match base.options.vectors {
         true => files.iter().filter(|file| file.vector.is_some()).map(LiveFile::created_ms).min(),
-        false => {
-            by_bucket(&files).values().filter(|all| holds_dead_rows(all)).flatten().map(LiveFile::created_ms).min()
-        }
+        false => by_bucket(&files).values().flat_map(|all| with_dead_rows(all)).map(|file| file.created_ms()).min(),
     };
     notes.hidden_since_ms = oldest_with_hidden.map(|created| created.max(notes.hidden_since_ms.unwrap_or(now_ms)));
 

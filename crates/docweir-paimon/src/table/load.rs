@@ -60,6 +60,7 @@ impl Loader {
         let snapshot = self.latest_snapshot().await?;
         let Some(&schema_id) = self.store.list_numbers("schema").await?.last() else { return Ok(None) };
         let schema = self.schema(schema_id).await?;
+        schema.check_types()?;
         let options = Options::parse(&schema.options)?;
         let mut state = State::default();
         if let Some(snapshot) = snapshot {
@@ -162,7 +163,7 @@ impl Loader {
                 vectors.insert(vector.range.data_file.clone(), Arc::new(vector));
             }
         }
-        let (mut files, mut strays) = (Vec::new(), Vec::new());
+        let (mut files, mut strays, notes) = (Vec::new(), Vec::new(), snapshot.notes()?);
         for data in self.live_files(&manifests).await? {
             if matches!(options.buckets, Buckets::Fixed(count) if count != data.bucket.total) {
                 return Err(Error::Refused(format!(
@@ -171,10 +172,12 @@ impl Loader {
                 )));
             }
             let (schema, vector) = (self.schema(data.meta.schema_id).await?, vectors.remove(data.name()));
-            let kept = if options.vectors && data.meta.level == 0 { &mut strays } else { &mut files };
+            // Java makes a lookup changelog only as files leave level 0, so streaming readers have not seen these either.
+            let is_unseen = options.vectors || (options.lowest_level() > 0 && notes.is_none());
+            let kept = if data.meta.level == 0 && is_unseen { &mut strays } else { &mut files };
             kept.push(LiveFile { data: Arc::new(data), schema, vector });
         }
-        let (notes, hashes, assigner) = (snapshot.notes()?, hashes.into(), Arc::default());
+        let (hashes, assigner) = (hashes.into(), Arc::default());
         Ok(State {
             ours: notes.is_some(),
             notes: notes.unwrap_or_default(),

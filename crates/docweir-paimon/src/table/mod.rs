@@ -5,6 +5,7 @@ mod assign;
 mod changelog;
 mod commit;
 mod evict;
+mod handover;
 mod hide;
 mod levels;
 mod load;

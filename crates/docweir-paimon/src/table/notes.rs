@@ -1,4 +1,4 @@
-//! What a catalog needs of a table: its address, its Iceberg version, and a place for notes.
+//! What others need of a table beside its rows: its address, its Iceberg version, and a place for notes.
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -36,12 +36,24 @@ impl Table {
             .await
     }
 
+    /// Stores a record unless it exists, and says whether it is this one.
+    pub async fn create_note(&self, kind: &str, name: &str, note: &impl Serialize) -> Result<bool> {
+        self.store()
+            .create(&format!("docweir/{kind}/{name}"), serde_json::to_vec(note).expect("a note is plain data"))
+            .await
+    }
+
+    /// One record.
+    pub async fn note<T: DeserializeOwned>(&self, kind: &str, name: &str) -> Result<Option<T>> {
+        self.store().get_json(&format!("docweir/{kind}/{name}")).await
+    }
+
     /// All records of one kind, by name.
     pub async fn notes<T: DeserializeOwned>(&self, kind: &str) -> Result<Vec<T>> {
         let (mut files, mut notes) = (self.store().list(&format!("docweir/{kind}")).await?, Vec::new());
         files.sort_by(|a, b| a.name.cmp(&b.name));
         for file in files {
-            notes.extend(self.store().get_json(&format!("docweir/{kind}/{}", file.name)).await?);
+            notes.extend(self.note(kind, &file.name).await?);
         }
         Ok(notes)
     }

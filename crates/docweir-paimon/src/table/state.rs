@@ -7,11 +7,12 @@ use roaring::RoaringBitmap;
 
 use super::assign::Assigner;
 use crate::data::{ColumnStats, DataFile, column_stats};
+use crate::format::binary_row::Datum;
 use crate::format::bucket::Bucket;
 use crate::format::manifest::{self, IndexEntry, ManifestMeta, VectorRange};
 use crate::format::snapshot::{Claim, Notes, Snapshot};
 use crate::format::vectors;
-use crate::{Error, Result, Schema, Store};
+use crate::{ColumnType, Error, Result, Schema, Store};
 
 /// The files and the notes of one snapshot.
 #[derive(Clone, Debug, Default)]
@@ -21,7 +22,7 @@ pub struct State {
     pub(crate) notes: Notes,
     pub(crate) manifests: Vec<ManifestMeta>,
     pub(crate) files: Vec<LiveFile>,
-    /// Another engine's files on level 0 of a table with vectors, which no batch reader sees. The next commit removes them.
+    /// Another engine's files on level 0, where some readers do not see them. The next commit removes them.
     pub(crate) strays: Vec<LiveFile>,
     /// The index files of dynamic buckets.
     pub(crate) hashes: Arc<[IndexEntry]>,
@@ -145,6 +146,21 @@ impl LiveFile {
 
     pub(crate) fn stats(&self, column_id: i32) -> ColumnStats {
         column_stats(&self.data.meta, &self.schema, column_id)
+    }
+
+    /// A bound on the whole part of the numbers in a BIGINT or DECIMAL column, without sign.
+    pub(crate) fn magnitude(&self, column_id: i32) -> u128 {
+        let stats = self.stats(column_id);
+        let all_null = stats.nulls == Some(self.rows() as i64);
+        match (stats.bounds, self.schema.column(column_id).map(|column| column.kind)) {
+            (Some((Datum::Long(min), Datum::Long(max))), _) => min.unsigned_abs().max(max.unsigned_abs()).into(),
+            (Some((Datum::Decimal(min), Datum::Decimal(max))), Some(ColumnType::Decimal { scale })) => {
+                min.unsigned_abs().max(max.unsigned_abs()) / 10_u128.pow(scale.into())
+            }
+            (_, Some(ColumnType::BigInt)) if !all_null => 1 << 63,
+            (_, Some(ColumnType::Decimal { scale })) if !all_null => 10_u128.pow(38 - u32::from(scale)) - 1,
+            _ => 0,
+        }
     }
 
     pub(crate) async fn hidden(&self, store: &Store) -> Result<RoaringBitmap> {

@@ -6,7 +6,7 @@ use futures::{Stream, StreamExt, stream};
 
 use super::State;
 use crate::data::Merge;
-use crate::format::binary_row::Datum;
+use crate::options::Buckets;
 use crate::{ColumnType, Options, Result, Rows, Schema, Store};
 
 /// One snapshot of a table, seen through one schema.
@@ -53,7 +53,15 @@ impl View {
 
     /// Whether [`State::rows`] counts no replaced or deleted row.
     pub fn counts_exactly(&self) -> bool {
-        self.options.vectors || !self.state.buckets().values().any(|files| crate::upkeep::holds_dead_rows(files))
+        self.options.vectors
+            || self.state.buckets().values().all(|files| crate::upkeep::with_dead_rows(files).next().is_none())
+    }
+
+    /// Whether keys get their buckets from an index, which only one writer may add to.
+    pub fn needs_one_writer(&self) -> bool {
+        // Paimon keeps no such index where rows can change partition, so a single bucket there needs none.
+        let rows_can_move = self.schema.primary_keys().len() <= self.schema.partition_keys().len();
+        self.options.buckets == Buckets::Dynamic && !(rows_can_move && self.options.buckets_max == 1)
     }
 
     /// Whether Iceberg metadata describes the table. Its readers can neither merge nor read milliseconds.
@@ -68,20 +76,7 @@ impl View {
 
     /// A bound on the whole part of the numbers that a BIGINT or DECIMAL column stores, without sign.
     pub fn magnitude(&self, column_id: i32) -> u128 {
-        let of_file = |file: &super::LiveFile| {
-            let stats = file.stats(column_id);
-            let all_null = stats.nulls == Some(file.rows() as i64);
-            Some(match (stats.bounds, file.schema.column(column_id)?.kind) {
-                (Some((Datum::Long(min), Datum::Long(max))), _) => min.unsigned_abs().max(max.unsigned_abs()).into(),
-                (Some((Datum::Decimal(min), Datum::Decimal(max))), ColumnType::Decimal { scale }) => {
-                    min.unsigned_abs().max(max.unsigned_abs()) / 10_u128.pow(scale.into())
-                }
-                (_, ColumnType::BigInt) if !all_null => 1 << 63,
-                (_, ColumnType::Decimal { scale }) if !all_null => 10_u128.pow(38 - u32::from(scale)) - 1,
-                _ => 0,
-            })
-        };
-        self.state.files.iter().filter_map(of_file).max().unwrap_or(0)
+        self.state.files.iter().map(|file| file.magnitude(column_id)).max().unwrap_or(0)
     }
 
     /// Every row: bucket after bucket, each in key order.

@@ -11,7 +11,7 @@ mod tiers;
 pub use compact::Compaction;
 pub use pins::Blocker;
 pub(crate) use plan::smallest_tier;
-pub(crate) use tiers::{holds_dead_rows, runs};
+pub(crate) use tiers::{runs, with_dead_rows};
 
 use crate::{Error, Result, Table};
 use expire::Urgency;
@@ -45,6 +45,7 @@ impl Table {
     pub async fn purge(&self) -> Result<Vec<Blocker>> {
         self.compact_fully().await?;
         let clean = self.amend(|change| change.merge_manifests = true).await?.id();
+        self.renew_holds().await?;
         self.drop_own_tags(Urgency::Now).await?;
         self.expire(Urgency::Now).await?;
         self.sweep(Urgency::Now).await?;

@@ -73,6 +73,24 @@ impl Table {
         Ok(consumer.map(|consumer| consumer.next_snapshot))
     }
 
+    /// Ends a [`Table::hold`].
+    pub async fn release(&self, holder: &str) -> Result<()> {
+        self.store().delete([format!("{OWN_CONSUMER}-{holder}")]).await
+    }
+
+    /// Moves each hold on the present content to the newest snapshot, which keeps the same files.
+    pub(super) async fn renew_holds(&self) -> Result<()> {
+        let state = self.view().state;
+        for (name, next) in self.consumers().await? {
+            if let Some(holder) =
+                name.strip_prefix(OURS).filter(|_| (state.content_snapshot()..state.id()).contains(&next))
+            {
+                self.hold(holder, state.id()).await?;
+            }
+        }
+        Ok(())
+    }
+
     async fn put_consumer(&self, path: &str, next_snapshot: i64) -> Result<()> {
         self.store().put(path, serde_json::to_vec(&Consumer { next_snapshot }).expect("a consumer is plain data")).await
     }
@@ -141,7 +159,12 @@ impl Table {
         let earliest = self.store().list_numbers("snapshot").await?.first().copied().unwrap_or(0);
         for (name, next) in self.consumers().await? {
             if self.loader.snapshot(next.max(earliest)).await?.is_some_and(|snapshot| is_old(&snapshot)) {
-                blockers.push(Blocker(format!("consumer {name}")));
+                let note = if name.starts_with(OURS) {
+                    " (a catalog entry, which a sync with that catalog moves on)"
+                } else {
+                    ""
+                };
+                blockers.push(Blocker(format!("consumer {name}{note}")));
             }
         }
         Ok(blockers)

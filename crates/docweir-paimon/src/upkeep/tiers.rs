@@ -33,14 +33,14 @@ pub fn runs(bucket: &[LiveFile]) -> Vec<Vec<LiveFile>> {
     runs
 }
 
-/// Whether some row in the files may have been replaced or deleted.
-pub fn holds_dead_rows(bucket: &[LiveFile]) -> bool {
-    bucket.iter().any(LiveFile::has_tombstones) || chains(bucket).len() > 1
+/// The files of a bucket in which some row may have been replaced or deleted.
+pub fn with_dead_rows(bucket: &[LiveFile]) -> impl Iterator<Item = LiveFile> + use<> {
+    sections(bucket, |_| false).into_iter().filter(|section| section.len() > 1 || section[0].has_tombstones()).flatten()
 }
 
 pub fn due(view: &View, bucket: &[LiveFile], erase_before: i64) -> Option<Step> {
-    let is_old = bucket.iter().any(|file| file.created_ms() <= erase_before);
-    if (is_old && holds_dead_rows(bucket)) || bucket.iter().any(|file| view.schema.retypes(&file.schema)) {
+    let must_erase = with_dead_rows(bucket).any(|file| file.created_ms() <= erase_before);
+    if must_erase || bucket.iter().any(|file| view.schema.retypes(&file.schema)) {
         return Some(whole(view, bucket));
     }
     (runs(bucket).len() > RUNS_MAX).then(|| newest(view, bucket))

@@ -49,7 +49,7 @@ pub fn plan(mut flags: Flags, is_for_database: bool) -> Result<Plan> {
     let columns = |text: &str| list(text).iter().map(|name| dialect.fold(name).into_owned()).collect::<Vec<_>>();
 
     let mut settings = Settings::new(selection(&mut flags, &mut source, is_for_database)?);
-    settings.catalogs.paimon = metastore;
+    (settings.catalogs.lowers_names, settings.catalogs.paimon) = (metastore.is_some(), metastore);
     settings.partition_keys = columns(&flags.one("partition_keys")?.unwrap_or_default());
     settings.table_options = flags.pairs("table_conf")?;
     let defaults = catalog.extract_if(.., |key, _| key.starts_with("table-default."));
@@ -275,7 +275,7 @@ mod tests {
         let settings = database(more).unwrap().settings;
         let table = |name| Some(Namespace::parse(name).unwrap()).filter(|name| settings.selection.matches(name));
         let tables = ["s.Or", "ss.keep_tmp", "s.A", "s.my_tmp", "sss.a"]
-            .map(|name| table(name).map(|name| settings.table_of(&name).to_string()));
+            .map(|name| table(name).map(|name| settings.action.as_ref().unwrap().table_of(&name).to_string()));
         assert_eq!(tables.map(Option::unwrap_or_default), ["lake.P_or", "lake.P_keep_tmp_x", "lake.b", "", ""]);
     }
 

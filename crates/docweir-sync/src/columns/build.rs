@@ -140,7 +140,7 @@ impl Builder<'_> {
         }
         let fit = fit::fit(value, field.kind);
         let is_exact = matches!(fit, Fit::Exact(_));
-        if self.patience == Patience::None && fit::may_widen(value, field.kind, is_exact) {
+        if self.patience == Patience::None && !field.is_declared && fit::may_widen(value, field.kind, is_exact) {
             return None;
         }
         if let Fit::Exact(cell) | Fit::Rounded(cell) = fit {

@@ -67,7 +67,9 @@ pub fn evolve<'a>(
             }
         }
         let column = &mut next.columns[index];
-        column.kind = fit::widened(column.kind, &values, || stored(column.id));
+        if known.is_none_or(|field| !field.is_declared) {
+            column.kind = fit::widened(column.kind, &values, || stored(column.id));
+        }
         let is_exact = |value: &Value<'_>| matches!(fit::fit(*value, column.kind), Fit::Exact(_));
         if column.kind != ColumnType::String
             && known.is_none_or(|field| field.sibling.is_none())

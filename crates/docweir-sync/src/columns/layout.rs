@@ -9,6 +9,8 @@ use crate::java::Dialect;
 use crate::key::KeyKind;
 
 const KEY_OPTION: &str = "docweir.key";
+/// Followed by the id of a column whose type a user has chosen.
+pub const DECLARED: &str = "docweir.declared.";
 pub const FIELD_COMMENT: &str = "field: ";
 
 /// What a STRING column holds, if not a field's plain text.
@@ -27,7 +29,7 @@ impl Role {
         ["json", "other", "extra"][self as usize]
     }
 
-    fn of(schema: &Schema, id: i32) -> Option<Self> {
+    pub fn of(schema: &Schema, id: i32) -> Option<Self> {
         let name = schema.options.get(&role_option(id))?;
         [Self::Json, Self::Sibling, Self::Extra].into_iter().find(|role| role.name() == name)
     }
@@ -37,7 +39,7 @@ impl Role {
     }
 }
 
-fn role_option(id: i32) -> String {
+pub fn role_option(id: i32) -> String {
     format!("docweir.column.{id}")
 }
 
@@ -63,12 +65,18 @@ pub fn field_of(column: &Column) -> &str {
     column.comment.as_deref().and_then(|comment| comment.strip_prefix(FIELD_COMMENT)).unwrap_or(&column.name)
 }
 
+pub fn is_sibling(schema: &Schema, column: &Column) -> bool {
+    Role::of(schema, column.id) == Some(Role::Sibling)
+}
+
 /// A top-level field, and the indexes of its columns.
 pub struct Field {
     pub name: String,
     pub column: usize,
     pub kind: ColumnType,
     pub is_json: bool,
+    /// Its column never widens.
+    pub is_declared: bool,
     pub sibling: Option<usize>,
 }
 
@@ -113,6 +121,7 @@ impl Layout {
                         column: index,
                         kind: column.kind,
                         is_json,
+                        is_declared: schema.options.contains_key(&format!("{DECLARED}{}", column.id)),
                         sibling: None,
                     });
                 }

@@ -2,6 +2,7 @@
 
 mod build;
 mod compare;
+mod declare;
 mod evolve;
 mod fit;
 pub(crate) mod java;
@@ -21,10 +22,11 @@ use crate::key::KeyKind;
 use crate::{Error, Result};
 use build::{Built, Patience};
 pub(crate) use compare::differing_cells;
+pub(crate) use declare::Declarations;
 pub(crate) use evolve::typed_schema;
 use layout::Layout;
-pub(crate) use layout::field_of;
 pub use layout::key_kind;
+pub(crate) use layout::{field_of, is_sibling};
 pub use text::cell_text;
 
 /// A batch of this size stays in the processor's cache on its way to Parquet.
@@ -70,6 +72,11 @@ impl Converted {
         });
         Tally { misfits: misfits.collect(), repaired_texts: self.repaired_texts }
     }
+}
+
+/// The typed schema that an empty table would get for some documents.
+pub(crate) fn fitted<'a>(schema: &Arc<Schema>, documents: impl Iterator<Item = &'a [u8]>) -> Schema {
+    evolve::evolve(schema, documents, &|_| 0)
 }
 
 enum Schemas {

@@ -52,7 +52,7 @@ impl Follower {
     pub async fn take(job: &Job, table: Table, sources: &[Namespace], claim: &Claim, start: Start) -> Result<Self> {
         // Before the claim, so that a mistaken address does not even stop the rightful owner.
         let restart = opening::first_cause(job, &table, sources, start).await?;
-        table.set_options(&opening::options_for(job, &table)?).await?;
+        opening::adapt(job, &table, &sources[0]).await?;
         let table = Arc::new(table);
         let converter = Converter::writing(table.clone()).speaking(job.settings.dialect());
         converter.prepare(&[]).await?;
@@ -73,7 +73,7 @@ impl Follower {
             claim: claim.clone(),
             checkpoint: Checkpoint::new(
                 vec![Collection { name: sources[0].clone(), uuid: None }],
-                job.settings.recipe(),
+                job.recipe(&sources[0]),
             ),
             stored: None,
             marks: Arc::default(),
@@ -93,9 +93,13 @@ impl Follower {
         self.checkpoint.position
     }
 
+    pub fn stored_position(&self) -> Option<LogTime> {
+        self.stored.as_ref()?.1.position
+    }
+
     /// The stored position, if the table has since passed it without a commit.
     pub fn outrun_position(&self) -> Option<LogTime> {
-        self.stored.as_ref()?.1.position.filter(|stored| Some(*stored) < self.position())
+        self.stored_position().filter(|stored| Some(*stored) < self.position())
     }
 
     pub fn is_prepared(&self) -> bool {
@@ -108,6 +112,32 @@ impl Follower {
 
     fn was_disturbed(&self) -> bool {
         self.table.view().state().foreign_snapshot() != self.checkpoint.foreign_snapshot
+    }
+
+    pub fn ask_for_reconcile(&mut self) {
+        // It must not get a table past the check that it is of this collection.
+        (self.doubts.identity, self.doubts.restart) = (true, self.doubts.restart.or(Some(Cause::Requested)));
+    }
+
+    /// Starts the upkeep that is due, and notes the end of an erasure.
+    pub async fn tend(&mut self) -> Result<()> {
+        let must_erase = self.checkpoint.must_erase && self.checkpoint.pass.is_none();
+        if self.upkeep.tend(must_erase) { self.end_erasure().await } else { Ok(()) }
+    }
+
+    /// Returns when no upkeep is due.
+    pub async fn finish(&mut self) -> Result<()> {
+        self.upkeep.finish(self.checkpoint.must_erase).await?;
+        if self.checkpoint.must_erase {
+            self.end_erasure().await?;
+        }
+        self.upkeep.settle_entries().await
+    }
+
+    async fn end_erasure(&mut self) -> Result<()> {
+        tracing::info!("{}: the values from before its masks are erased", self.table.name());
+        self.commit(&self.table.draft(), Moved::default(), Checkpoint { must_erase: false, ..self.checkpoint.clone() })
+            .await
     }
 
     pub fn doubt_history(&mut self) {

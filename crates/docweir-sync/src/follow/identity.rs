@@ -21,6 +21,7 @@ pub enum Cause {
     /// Another program wrote it, and it has no position.
     TakenOver,
     NewColumns,
+    Requested,
     /// It is not read at all, and takes the changes after this time.
     SkippedTo(LogTime),
 }
@@ -33,7 +34,8 @@ impl Cause {
             Self::Replaced(_) => Some("replaced"),
             Self::NewSource => Some("new-source"),
             Self::TakenOver => Some("taken-over"),
-            Self::NewColumns
+            Self::Requested
+            | Self::NewColumns
             | Self::SkippedTo(_)
             | Self::Unread
             | Self::NoLog
@@ -52,6 +54,7 @@ impl Cause {
             Self::MayHaveForked => "the primary has changed, and the log cannot rule out a restore",
             Self::NewSource => "--accept-new-source was given",
             Self::TakenOver => "the table has no position of docweir's",
+            Self::Requested => "somebody asked for it",
             Self::NewColumns => "the settings of its columns have changed",
             Self::SkippedTo(_) => "scan.startup.mode says so",
             Self::OtherEngine => "another engine has changed the table",

@@ -2,84 +2,37 @@
 
 mod cohort;
 mod follower;
-mod identity;
-mod opening;
+pub(crate) mod identity;
+pub(crate) mod opening;
 mod owner;
 mod pass;
 mod retry;
+mod slot;
+mod steering;
 mod upkeep;
 
 use std::collections::{BTreeMap, HashSet};
 use std::time::Duration;
 
-use docweir_paimon::{Claim, Table, TableName};
+use docweir_paimon::{Claim, TableName};
 use futures::{StreamExt, stream};
 use tokio::time::Instant;
 
 use crate::action::Start;
 use crate::discover::TABLES_AT_ONCE;
-use crate::source::{Changes, Collection, LogRequest, LogTime, Tip, Topology};
+use crate::source::{Changes, LogRequest, LogTime, Tip, Topology};
 use crate::transfer::{WAVE_MAX, WaveEnd};
-use crate::{Error, Job, Namespace, Result};
+use crate::{Error, Job, Phase, Result};
 use follower::Follower;
 use owner::Owner;
 use retry::Retry;
+use slot::Slot;
 
 /// Listing collections is cheap, but not free on a cluster that has thousands.
 const LIST_EVERY: Duration = Duration::from_secs(1);
 const ENTRIES_WAIT: Duration = Duration::from_secs(2);
 /// How soon `--once` looks again for writes to become durable.
 const ONCE_POLL: Duration = Duration::from_millis(10);
-
-struct Slot {
-    sources: Vec<Namespace>,
-    start: Start,
-    /// As it was opened at the start, until it is taken.
-    opened: Option<Table>,
-    /// Its collection has no document yet, and it gets no table until then.
-    is_unborn: bool,
-    follower: Option<Follower>,
-    retry: Retry,
-    /// A newer process has taken the table.
-    fenced: bool,
-}
-
-impl Slot {
-    fn new(sources: &[Collection], start: Start) -> Self {
-        let sources = sources.iter().map(|source| source.name.clone()).collect();
-        Self { sources, start, opened: None, is_unborn: false, follower: None, retry: Retry::default(), fenced: false }
-    }
-
-    async fn prepare(&mut self, job: &Job, name: &TableName, claim: &Claim) -> Result<()> {
-        if self.follower.is_none() {
-            let table = opening::open_or_create(job, name, &self.sources, self.opened.take()).await?;
-            self.is_unborn = table.is_none();
-            match table {
-                Some(table) => {
-                    self.follower = Some(Follower::take(job, table, &self.sources, claim, self.start).await?)
-                }
-                // Whatever it will hold is new.
-                None => (self.start, self.retry) = (Start::Copy, Retry::default()),
-            }
-        }
-        match &mut self.follower {
-            Some(follower) => follower.prepare().await,
-            None => Ok(()),
-        }
-    }
-    fn ready(&mut self) -> Option<&mut Follower> {
-        self.follower.as_mut().filter(|follower| self.retry.is_due() && follower.is_prepared())
-    }
-
-    fn note(&mut self, name: &TableName, outcome: Result<()>, once: bool) {
-        let Err(error) = outcome else { return };
-        self.fenced |= matches!(error, Error::Fenced);
-        if let Some(follower) = &mut self.follower {
-            follower.note_failure(&error);
-        }
-        self.retry.fail(&name.to_string(), error, once);
-    }
-}
 
 struct Loop {
     job: Job,
@@ -96,16 +49,13 @@ impl Job {
     /// Copies the chosen collections and keeps their tables equal, until stopped or, with `once`, caught up.
     pub async fn sync(&self) -> Result<()> {
         if self.source.topology() == Topology::Standalone && !self.settings.once {
-            return Err(Error::Refused(
-                "a standalone server has no change log to follow; add --once to copy it, or make it a replica set: \
-                 restart mongod with --replSet rs0 and run rs.initiate() in mongosh"
-                    .into(),
-            ));
+            return Err(Error::no_log());
         }
         let (mut synced, ()) =
             futures::try_join!(self.synced_tables(), async { Ok(self.warehouse.store().probe().await?) })?;
         let mut feeds = self.discover(&synced).await?;
         if self.settings.standby {
+            self.enter(Phase::StandingBy);
             if !owner::await_vacancy(self).await {
                 return Ok(());
             }
@@ -123,7 +73,7 @@ impl Job {
             start => start,
         };
         let mut slots: BTreeMap<_, _> =
-            feeds.into_iter().map(|(name, sources)| (name, Slot::new(&sources, start))).collect();
+            feeds.into_iter().map(|(name, sources)| (name, Slot::new(self, &sources, start))).collect();
         for table in synced {
             if let Some(slot) = slots.get_mut(table.name()) {
                 slot.opened = Some(table);
@@ -138,7 +88,10 @@ impl Job {
             listed_at: Instant::now(),
             window_checked_at: Instant::now(),
         };
+        self.enter(Phase::Running);
+        let _probing = self.watch_log_start(names.first());
         let outcome = sync.run().await;
+        self.enter(Phase::Starting);
         drop(sync);
         owner.leave().await;
         outcome
@@ -158,6 +111,7 @@ impl Loop {
             if stopping {
                 self.slots.values_mut().for_each(|slot| slot.retry.hurry());
             }
+            self.take_orders().await;
             let is_behind = match self.round().await {
                 Ok(is_behind) => {
                     retry = Retry::default();
@@ -171,21 +125,22 @@ impl Loop {
                 }
             };
             self.check_fences()?;
+            self.report();
             let is_over = |slot: &Slot| {
                 let has_arrived = |follower: &Follower| job.settings.once && follower.has_reached(self.goal);
                 slot.retry.given_up().is_some()
                     || slot.follower.as_ref().is_some_and(has_arrived)
                     || (slot.is_unborn && job.settings.once)
             };
-            let awaits_collections = self.slots.is_empty() && !job.settings.once;
-            if stopping || (self.slots.values().all(is_over) && !awaits_collections) {
+            let waits_for_change = !job.settings.once && (self.slots.is_empty() || job.monitor.is_some());
+            if stopping || (self.slots.values().all(is_over) && !waits_for_change) {
                 return self.finish(stopping).await;
             }
             if !is_behind {
-                let regular = started + if job.settings.once { ONCE_POLL } else { job.settings.commit_interval };
+                let regular = started + if job.settings.once { ONCE_POLL } else { job.settings.round_interval() };
                 let retries = self.slots.values().filter_map(|slot| slot.retry.due_at());
                 let wake = retry.due_at().unwrap_or(retries.fold(regular, Instant::min));
-                job.stop.run_until_cancelled(tokio::time::sleep_until(wake)).await;
+                job.stop.run_until_cancelled(tokio::time::timeout_at(wake, self.await_order())).await;
             }
         }
     }
@@ -196,22 +151,26 @@ impl Loop {
 
     /// Says whether more work is waiting.
     async fn round(&mut self) -> Result<bool> {
+        let began = (Instant::now(), self.job.warehouse.now_ms() / 1000);
         let has_log = self.job.source.topology() != Topology::Standalone;
         let tip = if has_log { Some(self.job.source.tip().await?) } else { None };
         self.notice_source_changes(tip.clone()).await?;
         self.prepare().await;
         let mut is_behind = false;
         if let Some(tip) = tip {
-            is_behind = self.apply_changes(tip.time).await;
+            is_behind = self.apply_changes(tip.time, began.0).await;
+            self.slots.values_mut().for_each(|slot| slot.note_round(&self.job, tip.time, began));
             self.commit_idle_positions(tip.time).await?;
         }
+        self.report();
         if !self.job.stop.is_cancelled() {
             is_behind |= self.advance_passes().await;
         }
-        for slot in self.slots.values_mut() {
+        for (name, slot) in &mut self.slots {
             if let Some(follower) = slot.ready() {
-                follower.upkeep.tend();
+                let outcome = follower.tend().await;
                 slot.retry = Retry::default();
+                slot.note(name, outcome, self.job.settings.once);
             }
         }
         Ok(is_behind)
@@ -235,7 +194,7 @@ impl Loop {
             }
         }
         for (name, sources) in feeds {
-            self.slots.entry(name).or_insert_with(|| Slot::new(&sources, Start::Copy));
+            self.slots.entry(name).or_insert_with(|| Slot::new(&self.job, &sources, Start::Copy));
         }
         Ok(())
     }
@@ -257,8 +216,13 @@ impl Loop {
     }
 
     /// Reads one batch for each cohort of tables. Says whether any batch filled before the tip.
-    async fn apply_changes(&mut self, tip: LogTime) -> bool {
-        let ready = self.slots.values_mut().filter_map(Slot::ready);
+    async fn apply_changes(&mut self, tip: LogTime, now: Instant) -> bool {
+        let is_last = self.job.settings.once || self.job.stop.is_cancelled();
+        // A copy reads as of its table's position, which therefore has to stay recent.
+        let is_due = |slot: &&mut Slot| {
+            is_last || slot.due_at <= now || slot.follower.as_ref().is_some_and(|each| each.pass_progress().is_some())
+        };
+        let ready = self.slots.values_mut().filter(is_due).filter_map(Slot::ready);
         let behind =
             ready.filter_map(|follower| Some((follower.sources(), follower.position().filter(|at| *at < tip)?)));
         let behind = behind.flat_map(|(names, position)| names.into_iter().map(move |name| (name, position))).collect();
@@ -332,7 +296,7 @@ impl Loop {
         self.job.progress.set(done, total);
         // Tables that only follow must not wait longer for their turn than they would anyway.
         let others_wait = !settings.once && self.slots.values().any(|slot| progress(slot).is_none());
-        let end = WaveEnd::after(WAVE_MAX.min(settings.commit_interval * if others_wait { 1 } else { 6 }));
+        let end = WaveEnd::after(WAVE_MAX.min(settings.round_interval() * if others_wait { 1 } else { 6 }));
         let mut passing: Vec<_> = self.slots.iter_mut().filter(|(_, slot)| progress(slot).is_some()).collect();
         passing.sort_by_key(|(_, slot)| progress(slot).map(|(done, total)| total.saturating_sub(done)));
         let steps = passing.into_iter().map(|(name, slot)| {
@@ -365,7 +329,7 @@ impl Loop {
             if let (None, Some(follower), true) = (&problem, &mut slot.follower, self.job.settings.once) {
                 problem = match follower.has_reached(self.goal) {
                     true if stopping => None,
-                    true => follower.upkeep.finish().await.err().map(|error| error.to_string()),
+                    true => follower.finish().await.err().map(|error| error.to_string()),
                     false => Some("stopped before it caught up; run the same command to go on".to_owned()),
                 };
             }

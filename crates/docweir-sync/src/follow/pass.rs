@@ -6,6 +6,7 @@ use tokio::time::Instant;
 
 use super::follower::Follower;
 use super::identity::Cause;
+use super::opening;
 use crate::checkpoint::Pass;
 use crate::columns::key_kind;
 use crate::key::KeySet;
@@ -26,7 +27,13 @@ impl Follower {
 
     pub(super) async fn begin_pass(&mut self, cause: Cause) -> Result<()> {
         let (source, name) = (self.job.source.clone(), self.table.name().clone());
+        opening::refuse_merging(&self.job, &self.wanted)?;
         let mut next = self.checkpoint.clone();
+        let stored_recipe = Checkpoint::of(self.table.view().state())?.and_then(|stored| stored.recipe);
+        let has_new_masks = self.job.shape(&self.wanted[0]).masks.go_beyond(stored_recipe.as_deref());
+        let has_held_rows =
+            self.table.view().state().content_snapshot() > 1 || !self.table.view().state().files().is_empty();
+        let must_erase = next.must_erase || (has_new_masks && has_held_rows);
         if cause != Cause::OtherEngine {
             let reign = source.reign().await?;
             let tip = if source.topology() == Topology::Standalone { None } else { Some(source.tip().await?.time) };
@@ -41,7 +48,7 @@ impl Follower {
                 position,
                 reign,
                 tally: next.tally,
-                ..Checkpoint::new(sources, self.job.settings.recipe())
+                ..Checkpoint::new(sources, self.job.recipe(&self.wanted[0]))
             };
             if some_are_gone && tip.is_some() {
                 // An absence is known of the look-up's time, and it may still have been there at the position.
@@ -50,13 +57,14 @@ impl Follower {
         }
         let _lane = self.job.budget.lanes(1).await;
         let survey =
-            if next.source.uuid.is_some() { source.survey(&next.source.name).await? } else { Survey::default() };
+            if next.source.uuid.is_some() { self.job.survey(&next.source.name).await? } else { Survey::default() };
         if !survey.ids.is_empty() {
             let ids = survey.ids.iter().filter_map(|id| Value::decode(id));
             self.converter.key_kind(|| self.job.settings.key_style().usual(ids)).await?;
         }
         next.foreign_snapshot = self.table.view().state().foreign_snapshot();
-        next.skipped_copy = false;
+        (next.skipped_copy, next.must_erase) = (false, must_erase);
+        self.upkeep.forget_erasure();
         if let Cause::SkippedTo(time) = cause {
             tracing::info!("{name}: taking only the changes after {time}, because {}", cause.describe());
             next.skipped_copy = true;

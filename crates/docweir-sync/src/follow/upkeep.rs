@@ -1,6 +1,7 @@
 //! Runs a table's compaction, expiry and catalog entries in the background.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use docweir_catalog::Registrar;
@@ -16,29 +17,46 @@ pub struct Upkeep {
     job: Job,
     table: Arc<Table>,
     registrars: Vec<Registrar>,
+    has_erased: Arc<AtomicBool>,
     running: Option<AbortOnDropHandle<()>>,
 }
 
 impl Upkeep {
     pub fn new(job: Job, table: Arc<Table>) -> Self {
-        Self { job, table, registrars: vec![], running: None }
+        Self { job, table, registrars: vec![], has_erased: Arc::default(), running: None }
     }
 
-    /// Starts what is due, unless something is running.
-    pub fn tend(&mut self) {
+    /// Starts what is due, unless something is running. Says whether the erasure that was asked for has ended.
+    pub fn tend(&mut self, must_erase: bool) -> bool {
         self.nudge_entries();
         let is_idle = self.running.as_ref().is_none_or(AbortOnDropHandle::is_finished);
-        if is_idle && (self.table.tidy_is_due() || self.table.due_compaction().is_some()) {
-            let (job, table) = (self.job.clone(), self.table.clone());
+        if is_idle && must_erase && self.has_erased.load(Ordering::Relaxed) {
+            return true;
+        }
+        if is_idle && (must_erase || self.table.tidy_is_due() || self.table.due_compaction().is_some()) {
+            let (job, table, has_erased) = (self.job.clone(), self.table.clone(), self.has_erased.clone());
             self.running = Some(AbortOnDropHandle::new(tokio::spawn(async move {
-                if let Err(error) = run(&job, &table).await {
-                    tracing::warn!("{}: upkeep failed, and will be tried again: {error}", table.name());
-                    if !job.settings.once {
-                        tokio::time::sleep(REST_AFTER_FAILURE).await;
+                match run(&job, &table, must_erase).await {
+                    Ok(()) => has_erased.store(must_erase, Ordering::Relaxed),
+                    Err(error) => {
+                        tracing::warn!("{}: upkeep failed, and will be tried again: {error}", table.name());
+                        if !job.settings.once {
+                            tokio::time::sleep(REST_AFTER_FAILURE).await;
+                        }
                     }
                 }
             })));
         }
+        false
+    }
+
+    /// An erasure that began before a reconcile does not count for it.
+    pub fn forget_erasure(&mut self) {
+        self.has_erased = Arc::default();
+    }
+
+    pub fn catalog_problems(&self) -> Vec<String> {
+        self.registrars.iter().filter_map(Registrar::problem).collect()
     }
 
     /// Entries are first made once the table has a commit of this process's.
@@ -59,16 +77,31 @@ impl Upkeep {
     }
 
     /// Returns when nothing is due.
-    pub async fn finish(&mut self) -> Result<()> {
+    pub async fn finish(&mut self, must_erase: bool) -> Result<()> {
         if let Some(running) = self.running.take() {
             running.await.expect("upkeep does not panic");
         }
-        run(&self.job, &self.table).await?;
-        self.settle_entries().await
+        let mut attempts = 0;
+        while let Err(error) = run(&self.job, &self.table, must_erase && !self.has_erased.load(Ordering::Relaxed)).await
+        {
+            attempts += 1;
+            if !must_erase || attempts == CONFLICTS_MAX {
+                return Err(error.into());
+            }
+            // An entry that names the old files may be all that is in the way.
+            self.settle_entries().await?;
+        }
+        Ok(())
     }
 }
 
-async fn run(job: &Job, table: &Table) -> Result<(), Error> {
+async fn run(job: &Job, table: &Table, must_erase: bool) -> Result<(), Error> {
+    if must_erase {
+        let _memory = job.budget.compaction.acquire().await;
+        if let Some(blocker) = table.purge().await?.first() {
+            return Err(Error::Refused(format!("the {blocker} keeps values from before the masks; remove it")));
+        }
+    }
     let mut conflicts = 0;
     loop {
         let mut compacted = false;

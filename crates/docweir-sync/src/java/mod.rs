@@ -29,6 +29,11 @@ impl Dialect {
         if self.lowers_names { name.to_lowercase().into() } else { name.into() }
     }
 
+    /// Whether a recipe is a dialect's.
+    pub(crate) fn wrote(recipe: &str) -> bool {
+        recipe.starts_with("java ")
+    }
+
     /// Differs between two dialects that would write a document differently.
     pub(crate) fn recipe(&self) -> String {
         let paths = self.specified.iter().map(|(name, path)| format!("{name}={}", path.text));

@@ -234,6 +234,11 @@ pub trait Source: Send + Sync + 'static {
     /// Sizes and samples a collection.
     async fn survey(&self, name: &Namespace) -> Result<Survey>;
 
+    /// About `count` encoded `_id`s from all over a collection, in the server's order.
+    async fn sample_ids(&self, name: &Namespace, _count: u64) -> Result<Vec<Vec<u8>>> {
+        Ok(self.survey(name).await?.ids)
+    }
+
     /// The encoded `_id` that lies `skip` documents into a range, if the range is that long.
     async fn id_within(&self, name: &Namespace, range: &IdRange, skip: u64) -> Result<Option<Vec<u8>>>;
 

@@ -77,7 +77,7 @@ impl Transfer {
         let mut keys = keys.sorted()?;
         while let Some(keys) = keys.take(CHUNK_KEYS_MAX)? {
             for collection in &self.collections[..member] {
-                let mut stream = self.job.source.read(collection, Query::Keys(&keys), self.at).await?;
+                let mut stream = self.job.read(collection, Query::Keys(&keys), self.at).await?;
                 while let Some(documents) = stream.try_next().await? {
                     if let Some(twin) =
                         match_up(&keys.texts, kind, &[documents])?.iter().find(|row| row.document.is_some())
@@ -93,7 +93,7 @@ impl Transfer {
     async fn fetch_chunk(self, kind: KeyKind, keys: Keys) -> Result<Fetched> {
         let (mut replies, mut bytes) = (Vec::new(), 0);
         for collection in self.collections.iter() {
-            let mut stream = self.job.source.read(collection, Query::Keys(&keys), self.at).await?;
+            let mut stream = self.job.read(collection, Query::Keys(&keys), self.at).await?;
             while let Some(documents) = stream.try_next().await? {
                 bytes += documents.array.len();
                 if bytes > HELD_BYTES_MAX && keys.count() > 1 {

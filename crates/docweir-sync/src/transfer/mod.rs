@@ -12,7 +12,7 @@ use crate::checkpoint::Tally;
 use crate::columns::Converter;
 use crate::source::{Collection, LogTime};
 use crate::{Difference, Error, Job, Result, raw};
-pub(crate) use wave::{WAVE_MAX, WaveEnd, next_member, plan_pass, split_long_ranges};
+pub(crate) use wave::{RANGE_BYTES_MIN, WAVE_MAX, WaveEnd, divide, next_member, plan_pass, split_long_ranges};
 
 /// How many bytes of documents to ask for at once. More would leave the processor's cache.
 const CHUNK_BYTES: u64 = 4 << 20;
@@ -51,7 +51,7 @@ pub(crate) struct Moved {
 }
 
 impl Moved {
-    fn add(&mut self, other: Self) {
+    pub fn add(&mut self, other: Self) {
         self.files.extend(other.files);
         self.tally.add(other.tally);
         self.read_later = self.read_later.max(other.read_later);

@@ -19,32 +19,28 @@ use crate::{Error, Job, Namespace, Result};
 /// Well inside the five minutes for which a server keeps a snapshot.
 pub const WAVE_MAX: Duration = Duration::from_secs(60);
 /// A smaller range would make a file too small to be worth its own lane.
-const RANGE_BYTES_MIN: u64 = 48 << 20;
+pub const RANGE_BYTES_MIN: u64 = 48 << 20;
 const BATCH_DOCUMENTS_MAX: u64 = 30_000;
 
-/// Divides a collection into ranges that share their bounds and are open at both ends.
-pub fn plan_pass(survey: &Survey, lanes: usize, reconciles: bool) -> Pass {
-    let parts = (survey.bytes.div_ceil(RANGE_BYTES_MIN) as usize).min(2 * lanes).min(survey.ids.len());
-    let mut bounds = vec![vec![kind::MIN_KEY]];
-    bounds.extend((1..parts).map(|part| survey.ids[part * survey.ids.len() / parts].clone()));
+/// Divides a collection, given some of its `_id`s, into ranges that share their bounds and are open at both ends.
+pub fn divide(ids: &[Vec<u8>], parts: usize) -> Vec<IdRange> {
+    let (parts, mut bounds) = (parts.min(ids.len()), vec![vec![kind::MIN_KEY]]);
+    bounds.extend((1..parts).map(|part| ids[part * ids.len() / parts].clone()));
     bounds.push(vec![kind::MAX_KEY]);
     bounds.dedup();
     let span = |pair: &[Vec<u8>]| IdRange::Span { from: pair[0].clone(), from_is_read: false, to: pair[1].clone() };
-    Pass {
-        reconciles,
-        member: 0,
-        ranges: bounds.windows(2).map(span).chain([IdRange::MaxKey]).collect(),
-        swept_to: None,
-        documents_read: 0,
-        documents_estimated: survey.documents,
-        document_bytes: survey.bytes / survey.documents.max(1),
-    }
+    bounds.windows(2).map(span).chain([IdRange::MaxKey]).collect()
+}
+
+pub fn plan_pass(survey: &Survey, lanes: usize, reconciles: bool) -> Pass {
+    let parts = (survey.bytes.div_ceil(RANGE_BYTES_MIN) as usize).min(2 * lanes);
+    Pass::new(survey, divide(&survey.ids, parts), reconciles)
 }
 
 /// Once a source is read, turns to the next, if there is one.
 pub async fn next_member(job: &Job, sources: &[Collection], pass: &mut Pass) -> Result<()> {
     let Some(next) = sources.get(pass.member + 1).filter(|_| pass.ranges.is_empty()) else { return Ok(()) };
-    let survey = job.source.survey(&next.name).await?;
+    let survey = job.survey(&next.name).await?;
     *pass = Pass {
         member: pass.member + 1,
         documents_read: pass.documents_read,
@@ -106,7 +102,10 @@ struct Leg {
 impl Transfer {
     /// Reads some of a pass's ranges and leaves the rest in it. Also returns what cut a range short, if anything.
     pub async fn wave(&self, pass: &mut Pass, end: &Arc<WaveEnd>) -> Result<(Moved, Option<Error>)> {
-        let (batch, member) = (batch_documents(pass) as u32, pass.member);
+        // Under a low rate, a whole batch would outlast its wave and keep the other tables waiting.
+        let affordable =
+            self.job.settings.read_bytes_per_second.map_or(u64::MAX, |rate| rate / 8 / pass.document_bytes.max(1));
+        let (batch, member) = (batch_documents(pass).min(affordable.max(2)) as u32, pass.member);
         let start =
             |range: IdRange| AbortOnDropHandle::new(tokio::spawn(self.clone().leg(member, range, batch, end.clone())));
         let legs: Vec<_> = std::mem::take(&mut pass.ranges).into_iter().map(start).collect();
@@ -133,9 +132,8 @@ impl Transfer {
             }
             let next = async {
                 if batches.is_none() {
-                    batches = Some(
-                        self.job.source.read(&self.collections[member], Query::Range(&range, batch), self.at).await?,
-                    );
+                    batches =
+                        Some(self.job.read(&self.collections[member], Query::Range(&range, batch), self.at).await?);
                 }
                 batches.as_mut().expect("it was just opened").try_next().await
             };

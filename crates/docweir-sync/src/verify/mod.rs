@@ -50,7 +50,7 @@ impl Job {
 }
 
 /// Waits before another attempt, or returns the error if none can help.
-async fn endure(error: Error, attempts: &mut u32) -> Result<()> {
+pub(crate) async fn endure(error: Error, attempts: &mut u32) -> Result<()> {
     *attempts += 1;
     if *attempts >= ATTEMPTS_MAX || !matches!(error, Error::Unavailable(_) | Error::Conflict(_)) {
         return Err(error);
@@ -70,8 +70,11 @@ impl<'a> Inspection<'a> {
         if checkpoint.pass.as_ref().is_some_and(|pass| !pass.reconciles) {
             return Err(refusal("its first copy is not finished; let docweir sync finish it"));
         }
-        if checkpoint.recipe != job.settings.recipe() {
-            return Err(refusal("its columns were written with other settings, or by a Java-style command; use those"));
+        job.shape(&sources[0].name).masks.must_cover(view.schema())?;
+        if checkpoint.recipe != job.recipe(&sources[0].name) {
+            return Err(refusal(
+                "its columns were written with other settings, or by a Java-style command; pass the --config that the sync has",
+            ));
         }
         if checkpoint.sources().count() != sources.len() || !checkpoint.sources().all(|source| sources.contains(source))
         {
@@ -84,8 +87,7 @@ impl<'a> Inspection<'a> {
             Some(kind) => kind,
             // A repair would store it for good.
             None => {
-                let first: Vec<_> =
-                    job.source.read(&checkpoint.source, Query::First, None).await?.try_collect().await?;
+                let first: Vec<_> = job.read(&checkpoint.source, Query::First, None).await?.try_collect().await?;
                 job.settings
                     .key_style()
                     .usual(first.iter().flat_map(Documents::iter).filter_map(|each| raw::get(each, "_id")))
@@ -160,7 +162,7 @@ impl<'a> Inspection<'a> {
         let collected = suspects.clone();
         let collect = move |difference: Difference| collected.lock().unwrap().add_text(difference.key());
         let sink = Sink::Report(Arc::new(collect), self.view.clone(), marks.clone());
-        let survey = self.job.source.survey(&self.checkpoint.source.name).await?;
+        let survey = self.job.survey(&self.checkpoint.source.name).await?;
         let (mut pass, mut attempts) = (plan_pass(&survey, self.job.budget.lane_count, true), 0);
         self.job.progress.set(0, survey.documents);
         let sources: Vec<_> = self.checkpoint.sources().cloned().collect();

@@ -35,6 +35,7 @@ impl Inspection<'_> {
     async fn repair_chunk(&self, converter: &Arc<Converter>, keys: KeySet) -> Result<u64> {
         self.table.reopen().await?;
         let (view, draft) = (self.table.view(), self.table.draft());
+        self.job.shape(&self.checkpoint.source.name).masks.must_cover(view.schema())?;
         let mut next = Checkpoint::of(view.state())?
             .filter(|now| now.sources().eq(self.checkpoint.sources()))
             .ok_or(Error::Replaced)?;

@@ -156,3 +156,12 @@ pub async fn survey(server: &Server, name: &Namespace) -> Result<Survey> {
     }
     Ok(survey)
 }
+
+pub async fn sample_ids(server: &Server, name: &Namespace, count: u64) -> Result<Vec<Vec<u8>>> {
+    let pipeline =
+        bson::rawbson!([{"$sample": {"size": count as i64}}, {"$project": {"_id": 1}}, {"$sort": {"_id": 1}}]);
+    let command =
+        rawdoc! {"aggregate": name.collection.as_str(), "pipeline": pipeline, "allowDiskUse": true, "cursor": {}};
+    let replies = server.replies(&name.database, command, Batches::default()).await?;
+    Ok(replies.iter().flat_map(Reply::documents).filter_map(|document| Some(document.get("_id")?.encoded())).collect())
+}

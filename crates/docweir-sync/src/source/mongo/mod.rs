@@ -170,6 +170,10 @@ impl Source for MongoSource {
         documents::survey(&self.server, name).await
     }
 
+    async fn sample_ids(&self, name: &Namespace, count: u64) -> Result<Vec<Vec<u8>>> {
+        documents::sample_ids(&self.server, name, count).await
+    }
+
     async fn id_within(&self, name: &Namespace, range: &IdRange, skip: u64) -> Result<Option<Vec<u8>>> {
         documents::id_within(&self.server, name, range, skip).await
     }
