@@ -139,6 +139,18 @@ impl Warehouse {
         })
     }
 
+    /// Lets a label, such as `masked/<collection>`, stand for a table.
+    pub async fn set_label(&self, label: &str, table: &TableName) -> Result<()> {
+        let names = serde_json::to_vec(&table.unescaped()).expect("names are plain data");
+        self.store.put(&format!("docweir/{label}"), names).await
+    }
+
+    /// The table that a label stands for.
+    pub async fn labelled(&self, label: &str) -> Result<Option<TableName>> {
+        let names: Option<(String, String)> = self.store.get_json(&format!("docweir/{label}")).await?;
+        Ok(names.map(|(database, table)| TableName::new(&database, &table)))
+    }
+
     /// Shows that the process `owner` is alive, by changing its heartbeat file.
     pub async fn beat(&self, owner: &str) -> Result<()> {
         self.store.put(&heartbeat(owner), self.now_ms().to_string()).await

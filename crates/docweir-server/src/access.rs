@@ -116,8 +116,8 @@ fn is_loopback(host: &str) -> bool {
 impl Caller {
     pub fn may(&self, right: Right, kind: &str, name: &str) -> bool {
         let covers = |(scope, granted): &(WildMatch, Right)| {
-            (right == Right::Read || *granted == Right::Write)
-                && (scope.matches(name) || scope.matches(&format!("{kind}/{name}")))
+            let named = if scope.pattern_chars().contains(&'/') { &format!("{kind}/{name}") } else { name };
+            (right == Right::Read || *granted == Right::Write) && scope.matches(named)
         };
         self.0.as_ref().is_none_or(|grant| grant.scopes.iter().any(covers))
     }

@@ -1,6 +1,7 @@
 //! Where a table stands. It is stored in each snapshot, so data and position land together.
 
 use std::collections::BTreeMap;
+use std::num::NonZeroU32;
 
 use docweir_paimon::State;
 use serde::{Deserialize, Serialize};
@@ -8,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::source::{Collection, IdRange, LogTime, Survey};
 use crate::{Error, Namespace, Result};
 
-/// Format 2 adds `more_sources`, `recipe`, `skipped_copy` and `must_erase`.
+/// Format 2 adds `more_sources`, `recipe`, `removals`, `skipped_copy` and `must_erase`.
 const FORMAT: u32 = 2;
 
 /// A table's source, position and unfinished work.
@@ -23,6 +24,9 @@ pub struct Checkpoint {
     /// The settings that decide a row's cells, where they are not `sync`'s usual ones.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) recipe: Option<String>,
+    /// How many columns the table had lost when it was last read whole.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) removals: Option<NonZeroU32>,
     /// It holds only what has changed since some time, so it is never exact.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) skipped_copy: bool,
@@ -96,6 +100,7 @@ impl Checkpoint {
             source: sources.remove(0),
             more_sources: sources,
             recipe,
+            removals: None,
             skipped_copy: false,
             must_erase: false,
             position: None,

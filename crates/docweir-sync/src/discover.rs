@@ -55,9 +55,10 @@ impl Job {
         for pattern in self.settings.tables.keys() {
             // A mistyped name would leave its table without its masks.
             let matching = Selection::new(&[pattern], &[])?;
-            if !names.iter().any(|each| matching.matches(&each.name)) {
+            let is_chosen = names.iter().any(|each| matching.matches(&each.name));
+            if !is_chosen && self.source.list(&matching).await?.collections.is_empty() {
                 return Err(Error::Refused(format!(
-                    "[sync.tables.{pattern:?}] matches none of the chosen collections; check its spelling, or remove it"
+                    "[sync.tables.{pattern:?}] matches no collection; check its spelling, or remove it"
                 )));
             }
         }

@@ -46,6 +46,7 @@ mod verify;
 pub use action::Action;
 pub use check::{Outlook, TableOutlook};
 pub use checkpoint::Checkpoint;
+pub use copy::is_planned;
 pub use docweir_catalog as catalog;
 pub use error::{Error, Result};
 pub use job::{Job, Progress};

@@ -112,18 +112,22 @@ impl Db {
     /// A command that can be repeated freely, on any database.
     pub async fn ask(&self, database: &str, command: RawDocumentBuf) -> Result<Reply, Failure> {
         let (database, mut backoff) = (self.client.database(database), Backoff::new(self.deadline));
+        let mut was_sent = false;
         loop {
             let reply = self.within(database.run_raw_command(command.clone()).as_raw()).await.map(Reply);
             match reply.and_then(|reply| reply.doubt().map_or(Ok(reply), Err)) {
-                Err(failure) if failure.may_pass() && backoff.wait().await => {}
-                outcome => return outcome,
+                Err(failure) if failure.may_pass() && backoff.wait().await => was_sent |= failure.was_sent,
+                outcome => return outcome.map_err(|last| Failure { was_sent: was_sent || last.was_sent, ..last }),
             }
         }
     }
 
     /// A write that can be repeated freely.
     pub async fn ensure(&self, command: &Document) -> Result<Reply> {
-        let reply = self.ask(self.database.name(), self.durable(command.try_into()?).await?).await?;
+        let reply = match self.ask(self.database.name(), self.durable(command.try_into()?).await?).await {
+            Err(failure) if failure.leaves_doubt() => return Err(Error::Unknown(failure.message)),
+            reply => reply?,
+        };
         reply.write_errors().next().map_or(Ok(()), Err)?;
         Ok(reply)
     }
@@ -181,7 +185,7 @@ impl Db {
                     Ok(reply) => return Ok(reply),
                     Err(failure) => failure,
                 };
-            is_in_doubt |= failure.was_sent && failure.may_pass();
+            is_in_doubt |= failure.leaves_doubt();
             if !(failure.may_pass() && (keeps_record || !is_in_doubt) && backoff.wait().await) {
                 return Err(if is_in_doubt { Error::Unknown(failure.message) } else { failure.into() });
             }

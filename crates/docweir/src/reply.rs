@@ -6,13 +6,13 @@ use mongodb::error::ErrorKind;
 use crate::Error;
 
 pub const DUPLICATE_KEY: i32 = 11000;
-/// Elections, shutdowns, networks between servers, locks and moving chunks: the same command can succeed later.
-const PASSING: [i32; 28] = [
+/// Elections, shutdowns, killOp, networks between servers, locks and moving chunks: the same command can succeed later.
+const PASSING: [i32; 29] = [
     6, 7, 24, 46, 50, 63, 64, 70, 89, 91, 112, 133, 134, 150, 189, 202, 217, 246, 249, 251, 262, 9001, 10107, 11600,
-    11602, 13388, 13435, 13436,
+    11601, 11602, 13388, 13435, 13436,
 ];
-/// Interrupted, Unauthorized and OutOfDiskSpace say nothing against a document.
-const NOT_THE_DOCUMENT: [i32; 4] = [13, 8000, 11601, 14031];
+/// Unauthorized and OutOfDiskSpace say nothing against a document.
+const NOT_THE_DOCUMENT: [i32; 3] = [13, 8000, 14031];
 
 /// Why a command has no reply that says `ok`.
 #[derive(Clone, Debug)]
@@ -26,6 +26,11 @@ pub struct Failure {
 impl Failure {
     pub fn silence() -> Self {
         Self { code: None, message: "MongoDB gave no answer".into(), was_sent: true }
+    }
+
+    /// The command may have been carried out.
+    pub fn leaves_doubt(&self) -> bool {
+        self.was_sent && self.may_pass()
     }
 
     pub fn may_pass(&self) -> bool {
@@ -42,9 +47,11 @@ impl From<mongodb::error::Error> for Failure {
                 command.message.split(" to execute command").next().unwrap_or_default().to_owned(),
                 true,
             ),
-            ErrorKind::ServerSelection { .. } | ErrorKind::ConnectionPoolCleared { .. } => {
+            ErrorKind::ServerSelection { .. } => {
                 (None, "no primary of MongoDB can be reached; check the address and the servers".into(), false)
             }
+            // The driver ends commands in flight with it too.
+            ErrorKind::ConnectionPoolCleared { .. } => return Self::silence(),
             ErrorKind::Authentication { .. } => {
                 (None, "MongoDB refused the login; check the user name, the password and authSource".into(), false)
             }

@@ -144,9 +144,7 @@ async fn push(service: &Service, Push { name, input, ops, key, once }: Push) -> 
             let once = once.key().map(|key| if sent == 0 { key.to_owned() } else { format!("{key}/{sent}") });
             service.enqueue(&name, messages, key.as_deref(), once.as_deref()).await
         };
-        let receipt = request.await.with_context(|| {
-            if sent == 0 { "nothing is enqueued".into() } else { format!("after {sent} messages, which are enqueued") }
-        })?;
+        let receipt = request.await.with_context(|| format!("{sent} messages are known to be enqueued"))?;
         sent += receipt.count;
         print(&receipt)
     };

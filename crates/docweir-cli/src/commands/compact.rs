@@ -23,6 +23,10 @@ pub async fn run(args: Args) -> anyhow::Result<u8> {
     for name in &names {
         tables.push(open_table(&warehouse, name).await?);
     }
+    for table in tables.iter().filter(|table| table.view().state().id() == 0) {
+        let remedy = "run docweir copy commit first";
+        anyhow::ensure!(!docweir_sync::is_planned(table).await?, "a copy of {} is planned; {remedy}", table.name());
+    }
     warehouse.store().probe().await?;
     let mut blocked = Vec::new();
     for table in &tables {

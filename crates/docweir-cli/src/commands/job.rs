@@ -194,6 +194,10 @@ impl FollowArgs {
 }
 
 impl TakeoverArgs {
+    pub fn standing_by() -> Self {
+        Self { standby: true, accept_new_source: false, accept_new_masks: false }
+    }
+
     pub fn apply(&self, settings: &mut Settings) {
         (settings.standby, settings.accept_new_source, settings.accept_new_masks) =
             (self.standby, self.accept_new_source, self.accept_new_masks);

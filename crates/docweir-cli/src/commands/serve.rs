@@ -75,7 +75,8 @@ async fn keep_syncing(
             _ if shutdown.is_cancelled() => tracing::warn!("{error}"),
             Some(Error::Fenced) => {
                 tracing::warn!("a newer process has taken the tables");
-                args.takeover.standby = true;
+                // What it was told to accept at its start does not go for the newer process's tables.
+                args.takeover = TakeoverArgs::standing_by();
             }
             Some(Error::Unavailable(_) | Error::Conflict(_)) => {
                 tracing::warn!("the sync cannot start: {error}; trying again in {RESTART_AFTER:?}");

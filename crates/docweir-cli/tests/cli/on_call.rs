@@ -71,6 +71,20 @@ async fn a_new_mask_erases_old_values_and_no_command_writes_without_it() {
 }
 
 #[tokio::test]
+async fn masks_reach_folder_names_and_other_tables_of_the_collection() {
+    let rig = Rig::new().await;
+    rig.insert("c", [doc! {"_id": 1, "at": {"mail": "secret"}}]).await;
+    let settings = "table = 'renamed'\npartition_keys = ['mail']\npaths.mail = 'at.mail'";
+    rig.with_config(&rig.table_config(settings), "sync --once").await.ok();
+    assert!(rig.list("renamed", "").contains(&"mail=secret".into()));
+    rig.with_config(&rig.table_config(&format!("{settings}\nhash = ['mail']")), "sync --once").await.ok();
+    assert!(!rig.list("renamed", "").concat().contains("secret"));
+    assert_eq!(rig.outside("grep", "renamed", &["secret"]).await, "");
+    rig.try_sync(&[]).await.fails_with(&["renamed", "masks at.mail"]);
+    assert_eq!(rig.outside("grep", "c", &["secret"]).await, "");
+}
+
+#[tokio::test]
 async fn declared_types_paths_names_and_partitions_hold_and_a_change_reconciles() {
     let rig = Rig::new().await;
     rig.insert("c", [doc! {"_id": 1, "price": 5, "at": {"city": "Oslo"}}, doc! {"_id": 2, "price": decimal("1.239")}])
@@ -105,7 +119,7 @@ async fn a_mistake_in_the_file_gets_its_line_and_a_remedy() {
         ("commit_interval = 'soon'", &["line 7", "like 10s"]),
         ("types.n = 'money'", &["money is no type"]),
         ("drop = ['_id']", &["_id"]),
-        ("[sync.tables.'shop.oders']\ndrop = ['a']", &["shop.oders", "matches none"]),
+        ("[sync.tables.'shop.oders']\ndrop = ['a']", &["shop.oders", "matches no collection"]),
         ("[sequences.s]\nMode = 'cached'", &["line 8", "did you mean mode?"]),
         ("[http.tokens]\napp = 'hunter2'", &["line 8"]),
     ];

@@ -1,9 +1,10 @@
 //! `docweir serve`, and the commands of the write path.
 
+use std::collections::HashSet;
 use std::process::Stdio;
 
 use bson::oid::ObjectId;
-use bson::{Document, RawDocumentBuf, doc};
+use bson::{Bson, Document, RawDocumentBuf, doc};
 use docweir_testkit::http::Http;
 use docweir_testkit::process::free_port;
 use docweir_testkit::workload::documents;
@@ -134,9 +135,9 @@ async fn a_trip_through_node_changes_one_field_and_the_version() {
     let (rig, mut rng) = (Rig::new().await, StdRng::seed_from_u64(8));
     let mut stored = doc! {"_id": ObjectId::new(), "_lock_version": 4, "title": "old", "9": 5.0, "long": 5_i64, "big": i64::MAX, "zero": -0.0};
     stored.extend((0..600).map(|n| (format!("f{n}"), generate::value(&mut rng, 2))));
-    assert!(
-        stored.values().map(|value| value.element_type() as u8).collect::<std::collections::HashSet<_>>().len() >= 20
-    );
+    let pointer = json!({"$dbPointer": {"$ref": "a.b", "$id": {"$oid": "0".repeat(24)}}});
+    stored.extend(doc! {"undefined": Bson::Undefined, "pointer": Bson::try_from(pointer).unwrap()});
+    assert_eq!(stored.values().map(|value| value.element_type() as u8).collect::<HashSet<_>>().len(), 21);
     rig.insert("posts", [stored.clone()]).await;
     let (_server, http) = rig.serve("[documents.posts]").await;
     let url = format!("{}/v1/docs/posts/{}", http.base, stored.get_object_id("_id").unwrap());

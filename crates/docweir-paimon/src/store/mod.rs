@@ -214,6 +214,15 @@ impl Store {
         Ok(folders.iter().filter_map(|path| path.filename().map(str::to_owned)).collect())
     }
 
+    /// Only a disk has folders that outlast their files. A writer makes them again as it needs them.
+    pub(crate) fn remove_empty_folders(&self, folder: &str) {
+        fn remove(path: PathBuf) {
+            std::fs::read_dir(&path).into_iter().flatten().flatten().for_each(|entry| remove(entry.path()));
+            _ = std::fs::remove_dir(path);
+        }
+        self.on_disk.iter().for_each(|root| remove(root.join(folder)));
+    }
+
     /// Half-written files that a crash left on disk. The library stages its own as `<name>#<n>` and lists none.
     pub(crate) fn list_staged(&self, folder: &str) -> Vec<(PathBuf, Listed)> {
         let (mut folders, mut entries): (Vec<_>, _) =

@@ -1,5 +1,7 @@
 //! Files that one process writes and another commits.
 
+use std::collections::BTreeSet;
+
 use super::{Draft, Table};
 use crate::data::NewFile;
 use crate::format::manifest::ADD;
@@ -22,6 +24,21 @@ impl Table {
         let entries = serde_json::from_value(description).map_err(|cause| Error::damaged("a task's result", cause))?;
         let files = self.loader.files(entries).await?;
         Ok(files.into_iter().map(|file| NewFile { file: file.into(), tombstones: Default::default() }).collect())
+    }
+
+    /// Refuses files that are gone, as after another engine's removal of orphans.
+    pub async fn check_present(&self, files: &[NewFile]) -> Result<()> {
+        let mut missing: BTreeSet<_> = files.iter().map(|new| new.file.path()).collect();
+        let folders: BTreeSet<_> =
+            missing.iter().filter_map(|path| Some(path.rsplit_once('/')?.0.to_owned())).collect();
+        for folder in folders {
+            for file in self.store().list(&folder).await? {
+                missing.remove(&format!("{folder}/{}", file.name));
+            }
+        }
+        let gone =
+            |path| Error::Refused(format!("a task's file {path} is gone; remove the table's folder and copy again"));
+        missing.first().map_or(Ok(()), |path| Err(gone(path)))
     }
 
     /// Removes files that nobody will commit.

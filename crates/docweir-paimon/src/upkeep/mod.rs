@@ -43,8 +43,17 @@ impl Table {
 
     /// Erases every hidden row now, history included. Returns what still keeps some alive.
     pub async fn purge(&self) -> Result<Vec<Blocker>> {
+        self.erase_before(self.drop_hidden_rows().await?).await
+    }
+
+    /// The first half of a purge. Returns a snapshot that holds no hidden row.
+    pub async fn drop_hidden_rows(&self) -> Result<i64> {
         self.compact_fully().await?;
-        let clean = self.amend(|change| change.merge_manifests = true).await?.id();
+        Ok(self.amend(|change| change.merge_manifests = true).await?.id())
+    }
+
+    /// The second half, which can be repeated cheaply.
+    pub async fn erase_before(&self, clean: i64) -> Result<Vec<Blocker>> {
         self.renew_holds().await?;
         self.drop_own_tags(Urgency::Now).await?;
         self.expire(Urgency::Now).await?;

@@ -38,6 +38,7 @@ impl Table {
             let paths = listed.iter().filter(|file| may_go(file)).map(|file| format!("{folder}/{}", file.name));
             orphans.extend(paths.filter(|path| path.rsplit('/').nth(1).is_some_and(is_swept)));
         }
+        let partitions: Vec<_> = folders.iter().filter(|folder| !is_swept(folder)).collect();
         let folders = folders.iter().map(String::as_str).chain(["metadata", "snapshot"]);
         let staged = folders.flat_map(|folder| self.store().list_staged(folder));
         let staged: Vec<_> = staged.filter(|(_, file)| may_go(file)).collect();
@@ -57,6 +58,10 @@ impl Table {
                     _ => {}
                 }
             }
+        }
+        if urgency == Urgency::Now {
+            // A partition's name is a value of its rows.
+            partitions.iter().for_each(|folder| self.store().remove_empty_folders(folder));
         }
         self.store().put(LAST_SWEEP, started_ms.to_string()).await
     }

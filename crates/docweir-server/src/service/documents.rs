@@ -113,8 +113,8 @@ impl Service {
         idempotency_key: Option<&str>,
     ) -> Result<Stored, Fault> {
         let documents = self.documents(collection).await?;
-        let (once, shared) =
-            (once(idempotency_key, || format!("{id:?} {precondition:?} {}", change.describe()))?, documents.clone());
+        let (text, shared) = (change.describe(), documents.clone());
+        let once = once(idempotency_key, || format!("{id:?} {precondition:?} {text}"))?;
         let edit = move |current: &Document| {
             precondition.check(&shared, current)?;
             let with_dates =
@@ -128,7 +128,10 @@ impl Service {
                 }
             }
         };
-        answer(documents, documents.edit(documents.settings().id_type.parse(id)?, once.as_ref(), edit).await)
+        answer(
+            documents,
+            documents.edit(documents.settings().id_type.parse(id)?, text.len(), once.as_ref(), edit).await,
+        )
     }
 
     /// Deletes a document, if it is what the precondition says.

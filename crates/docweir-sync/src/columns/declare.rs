@@ -1,9 +1,18 @@
 //! Columns whose type a user has chosen, and the removal of columns.
 
+use std::num::NonZeroU32;
+
 use docweir_paimon::{ColumnType, Schema};
 
 use super::layout::{DECLARED, FIELD_COMMENT, Layout, Role, field_of, role_option};
 use super::names::Names;
+
+const REMOVALS: &str = "docweir.removed-columns";
+
+/// How many columns a table has lost. Each may have to be filled again, whatever the settings are by then.
+pub fn removals(schema: &Schema) -> Option<NonZeroU32> {
+    schema.options.get(REMOVALS).and_then(|count| count.parse().ok())
+}
 
 /// A schema in which no type is declared until [`Declarations::declare`] says so.
 pub struct Declarations(Schema);
@@ -43,6 +52,7 @@ impl Declarations {
             }
             self.0.columns.retain(|column| column.id != id);
             self.0.options.remove(&role_option(id));
+            self.0.options.insert(REMOVALS.into(), (removals(&self.0).map_or(0, u32::from) + 1).to_string());
         }
         Ok(())
     }

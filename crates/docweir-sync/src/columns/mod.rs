@@ -22,7 +22,7 @@ use crate::key::KeyKind;
 use crate::{Error, Result};
 use build::{Built, Patience};
 pub(crate) use compare::differing_cells;
-pub(crate) use declare::Declarations;
+pub(crate) use declare::{Declarations, removals};
 pub(crate) use evolve::typed_schema;
 use layout::Layout;
 pub use layout::key_kind;

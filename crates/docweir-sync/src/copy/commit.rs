@@ -32,6 +32,7 @@ impl Job {
             (checkpoint.read_until, documents) =
                 (checkpoint.read_until.max(done.read_until), documents + done.documents);
         }
+        table.check_present(&files).await?;
         // A task widens a column without knowing the numbers that the others have written.
         if table.would_round(&files).await? {
             tracing::warn!(

@@ -33,7 +33,7 @@ struct Done {
 }
 
 /// Whether a copy of the table is planned. Once it is committed, the table has a checkpoint.
-pub(crate) async fn is_planned(table: &Table) -> Result<bool> {
+pub async fn is_planned(table: &Table) -> Result<bool> {
     Ok(table.note::<serde::de::IgnoredAny>(PLAN, PLAN).await?.is_some())
 }
 

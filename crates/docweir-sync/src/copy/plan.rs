@@ -6,7 +6,7 @@ use docweir_paimon::{Table, TableName};
 
 use super::{PLAN, Plan};
 use crate::checkpoint::Pass;
-use crate::columns::Converter;
+use crate::columns::{Converter, removals};
 use crate::follow::opening;
 use crate::raw::Value;
 use crate::source::{Collection, Documents, IdRange, Survey, Topology};
@@ -59,7 +59,9 @@ impl Job {
             if self.source.topology() == Topology::Standalone { None } else { Some(self.source.tip().await?.time) };
         // After the time, so that a later replacement shows in the log.
         let sources = vec![self.source.collection(&source.name).await?];
-        let start = Checkpoint { position, reign, ..Checkpoint::new(sources, self.recipe(&source.name)) };
+        self.share_masks(name, &sources[0]).await?;
+        let removals = removals(table.view().schema());
+        let start = Checkpoint { position, reign, removals, ..Checkpoint::new(sources, self.recipe(&source.name)) };
 
         let survey = self.survey(&source.name).await?;
         let per_task = (survey.bytes / tasks as u64 / RANGE_BYTES_MIN).clamp(1, TASK_RANGES_MAX as u64) as usize;

@@ -8,7 +8,7 @@ use futures::TryStreamExt;
 
 use super::identity::{self, Cause, Identity};
 use crate::action::Start;
-use crate::columns::{key_kind, typed_schema};
+use crate::columns::{key_kind, removals, typed_schema};
 use crate::java::Dialect;
 use crate::key::KeyKind;
 use crate::source::{Query, Topology};
@@ -180,7 +180,10 @@ pub async fn first_cause(job: &Job, table: &Table, sources: &[Namespace], start:
     let causes = [
         (!has_log, Cause::NoLog),
         (has_new_source, Cause::Unread),
-        (checkpoint.recipe != job.recipe(&sources[0]), Cause::NewColumns),
+        (
+            checkpoint.recipe != job.recipe(&sources[0]) || checkpoint.removals != removals(view.schema()),
+            Cause::NewColumns,
+        ),
     ];
     match identity::assess(&*job.source, &checkpoint).await? {
         Identity::Stranger if settings.accept_new_source => Ok(Some(Cause::NewSource)),

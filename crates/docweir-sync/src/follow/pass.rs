@@ -8,7 +8,7 @@ use super::follower::Follower;
 use super::identity::Cause;
 use super::opening;
 use crate::checkpoint::Pass;
-use crate::columns::key_kind;
+use crate::columns::{key_kind, removals};
 use crate::key::KeySet;
 use crate::raw::Value;
 use crate::source::{Collection, Documents, LogTime, Survey, Topology};
@@ -48,12 +48,16 @@ impl Follower {
                 position,
                 reign,
                 tally: next.tally,
+                removals: removals(self.table.view().schema()),
                 ..Checkpoint::new(sources, self.job.recipe(&self.wanted[0]))
             };
             if some_are_gone && tip.is_some() {
                 // An absence is known of the look-up's time, and it may still have been there at the position.
                 next.read_until = Some(source.latest(&next.source_names()).await?);
             }
+        }
+        for source in next.sources() {
+            self.job.share_masks(&name, source).await?;
         }
         let _lane = self.job.budget.lanes(1).await;
         let survey =

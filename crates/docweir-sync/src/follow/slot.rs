@@ -11,7 +11,7 @@ use super::retry::Retry;
 use crate::action::Start;
 use crate::monitor::Report;
 use crate::source::{Collection, LogTime};
-use crate::{Error, Job, LiveTable, Namespace, Order, PassStatus, Result, TableState};
+use crate::{Checkpoint, Error, Job, LiveTable, Namespace, Order, PassStatus, Result, TableState};
 
 const PAUSED: &str = "paused";
 
@@ -20,6 +20,8 @@ pub struct Slot {
     start: Start,
     /// As it was opened at the start, until it is taken.
     pub opened: Option<Table>,
+    /// Its position then, which is all that is known of a table that cannot be taken.
+    opened_at: Option<LogTime>,
     /// Its collection has no document yet, and it gets no table until then.
     pub is_unborn: bool,
     pub follower: Option<Follower>,
@@ -39,6 +41,7 @@ impl Slot {
             sources: sources.iter().map(|source| source.name.clone()).collect(),
             start,
             opened: None,
+            opened_at: None,
             is_unborn: false,
             follower: None,
             retry: Retry::default(),
@@ -58,13 +61,18 @@ impl Slot {
                 (self.start, self.retry) = (Start::Copy, Retry::default());
                 return Ok(());
             };
+            self.opened_at = Checkpoint::of(table.view().state())?.and_then(|checkpoint| checkpoint.position);
+            self.complete_at = self.opened_at.map_or(self.complete_at, |position| position.seconds.into());
             // Only a process that can be told to resume keeps a pause.
             self.is_paused |= job.monitor.is_some() && table.notes::<bool>(PAUSED).await?.contains(&true);
-            let follower = self.follower.insert(Follower::take(job, table, &self.sources, claim, self.start).await?);
-            self.complete_at = follower.position().map_or(self.complete_at, |position| position.seconds.into());
+            self.follower = Some(Follower::take(job, table, &self.sources, claim, self.start).await?);
         }
         match &mut self.follower {
             Some(follower) if !self.is_paused => follower.prepare().await,
+            // A paused table still has to say that it is no longer exact.
+            Some(follower) if !follower.is_prepared() => {
+                follower.prepare().await.map(|()| self.retry = Retry::default())
+            }
             _ => Ok(()),
         }
     }
@@ -114,6 +122,7 @@ impl Slot {
         let mut report = Report {
             live: LiveTable { table: name.to_string(), problem, ..LiveTable::default() },
             complete_at: self.complete_at,
+            stored_position: self.opened_at.map(|position| position.seconds),
             ..Report::default()
         };
         if let Some(follower) = &self.follower {
@@ -129,6 +138,7 @@ impl Slot {
                 (checkpoint.exact, view.state().rows(), view.schema().columns.len());
             (live.misfits, live.catalog_problems) =
                 (checkpoint.tally.misfits.values().sum(), follower.upkeep.catalog_problems());
+            live.problem = live.problem.take().or(follower.upkeep.problem());
             (report.schema, report.stored_position) =
                 (Some(view.schema().clone()), follower.stored_position().map(|position| position.seconds));
         }

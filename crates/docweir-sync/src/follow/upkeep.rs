@@ -1,7 +1,6 @@
 //! Runs a table's compaction, expiry and catalog entries in the background.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use docweir_catalog::Registrar;
@@ -13,36 +12,42 @@ use crate::{Job, Result};
 const REST_AFTER_FAILURE: Duration = Duration::from_secs(10);
 const CONFLICTS_MAX: usize = 8;
 
+/// How far the erasure of masked values has come.
+#[derive(Default)]
+struct Erasure {
+    /// This snapshot and the later ones hold none.
+    clean: Option<i64>,
+    problem: Option<String>,
+    is_done: bool,
+}
+
 pub struct Upkeep {
     job: Job,
     table: Arc<Table>,
     registrars: Vec<Registrar>,
-    has_erased: Arc<AtomicBool>,
+    erasure: Arc<Mutex<Erasure>>,
     running: Option<AbortOnDropHandle<()>>,
 }
 
 impl Upkeep {
     pub fn new(job: Job, table: Arc<Table>) -> Self {
-        Self { job, table, registrars: vec![], has_erased: Arc::default(), running: None }
+        Self { job, table, registrars: vec![], erasure: Arc::default(), running: None }
     }
 
     /// Starts what is due, unless something is running. Says whether the erasure that was asked for has ended.
     pub fn tend(&mut self, must_erase: bool) -> bool {
         self.nudge_entries();
         let is_idle = self.running.as_ref().is_none_or(AbortOnDropHandle::is_finished);
-        if is_idle && must_erase && self.has_erased.load(Ordering::Relaxed) {
+        if is_idle && must_erase && self.erasure.lock().unwrap().is_done {
             return true;
         }
         if is_idle && (must_erase || self.table.tidy_is_due() || self.table.due_compaction().is_some()) {
-            let (job, table, has_erased) = (self.job.clone(), self.table.clone(), self.has_erased.clone());
+            let (job, table, erasure) = (self.job.clone(), self.table.clone(), self.erasure.clone());
             self.running = Some(AbortOnDropHandle::new(tokio::spawn(async move {
-                match run(&job, &table, must_erase).await {
-                    Ok(()) => has_erased.store(must_erase, Ordering::Relaxed),
-                    Err(error) => {
-                        tracing::warn!("{}: upkeep failed, and will be tried again: {error}", table.name());
-                        if !job.settings.once {
-                            tokio::time::sleep(REST_AFTER_FAILURE).await;
-                        }
+                if let Err(error) = run(&job, &table, must_erase.then_some(&erasure)).await {
+                    tracing::warn!("{}: upkeep failed, and will be tried again: {error}", table.name());
+                    if !job.settings.once {
+                        tokio::time::sleep(REST_AFTER_FAILURE).await;
                     }
                 }
             })));
@@ -52,7 +57,12 @@ impl Upkeep {
 
     /// An erasure that began before a reconcile does not count for it.
     pub fn forget_erasure(&mut self) {
-        self.has_erased = Arc::default();
+        self.erasure = Arc::default();
+    }
+
+    /// What keeps the erasure from ending.
+    pub fn problem(&self) -> Option<String> {
+        self.erasure.lock().unwrap().problem.clone()
     }
 
     pub fn catalog_problems(&self) -> Vec<String> {
@@ -82,8 +92,7 @@ impl Upkeep {
             running.await.expect("upkeep does not panic");
         }
         let mut attempts = 0;
-        while let Err(error) = run(&self.job, &self.table, must_erase && !self.has_erased.load(Ordering::Relaxed)).await
-        {
+        while let Err(error) = run(&self.job, &self.table, must_erase.then_some(&self.erasure)).await {
             attempts += 1;
             if !must_erase || attempts == CONFLICTS_MAX {
                 return Err(error.into());
@@ -95,13 +104,33 @@ impl Upkeep {
     }
 }
 
-async fn run(job: &Job, table: &Table, must_erase: bool) -> Result<(), Error> {
-    if must_erase {
-        let _memory = job.budget.compaction.acquire().await;
-        if let Some(blocker) = table.purge().await?.first() {
-            return Err(Error::Refused(format!("the {blocker} keeps values from before the masks; remove it")));
+async fn run(job: &Job, table: &Table, erasure: Option<&Mutex<Erasure>>) -> Result<(), Error> {
+    let Some(erasure) = erasure.filter(|erasure| !erasure.lock().unwrap().is_done) else {
+        return compact_and_tidy(job, table).await;
+    };
+    let outcome = erase(job, table, erasure).await;
+    compact_and_tidy(job, table).await.and(outcome)
+}
+
+/// Files are rewritten once. Whatever still holds the old ones only has to let go.
+async fn erase(job: &Job, table: &Table, erasure: &Mutex<Erasure>) -> Result<(), Error> {
+    let known = erasure.lock().unwrap().clean;
+    let clean = match known {
+        Some(clean) => clean,
+        None => {
+            let _memory = job.budget.compaction.acquire().await;
+            table.drop_hidden_rows().await?
         }
-    }
+    };
+    erasure.lock().unwrap().clean = Some(clean);
+    let blockers = table.erase_before(clean).await?;
+    let problem =
+        blockers.first().map(|blocker| format!("the {blocker} keeps values from before the masks; remove it"));
+    *erasure.lock().unwrap() = Erasure { clean: Some(clean), is_done: problem.is_none(), problem: problem.clone() };
+    problem.map_or(Ok(()), |problem| Err(Error::Refused(problem)))
+}
+
+async fn compact_and_tidy(job: &Job, table: &Table) -> Result<(), Error> {
     let mut conflicts = 0;
     loop {
         let mut compacted = false;

@@ -3,6 +3,7 @@
 mod columns;
 mod masks;
 mod rewrite;
+mod siblings;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -75,6 +76,11 @@ impl Shape {
                 .add(name, pattern, table)
                 .map_err(|cause| Error::Refused(format!("[sync.tables.{pattern:?}]: {cause}")))?;
         }
+        // A mask on a path column is one on the field that it holds.
+        for masks in [&mut shape.masks.drop, &mut shape.masks.hash] {
+            let held: Vec<_> = shape.paths.iter().filter(|(column, _)| masks.contains(*column)).collect();
+            masks.extend(held.into_iter().map(|(_, path)| path.clone()));
+        }
         Ok(shape)
     }
 
@@ -110,6 +116,10 @@ impl Shape {
             return Err(format!(
                 "types takes top-level fields and path columns; give {path} a column under paths first"
             ));
+        }
+        let is_partial = |name: &str| name.contains('*') && !["*", "**"].contains(&name);
+        if let Some(path) = paths.iter().find(|path| path.split('.').any(is_partial)) {
+            return Err(format!("{path:?} would match nothing, because * stands for a whole name; list the fields"));
         }
         self.masks.add(&settings.drop, &settings.hash, self.key.as_ref())
     }

@@ -88,7 +88,8 @@ impl Shape {
                 masked == bytes
             })
         };
-        self.masks.drop.union(&self.masks.hash).filter(is_idle).cloned().collect()
+        let masks = self.masks.drop.union(&self.masks.hash).filter(|path| !self.paths.contains_key(*path));
+        masks.filter(is_idle).cloned().collect()
     }
 
     fn mask_members(&self, parent: Value<'_>, pending: &[Pending<'_>], depth: usize, out: &mut Vec<u8>) {
@@ -168,6 +169,13 @@ mod tests {
         };
         let expected = r#"{"_id":{"pin":1},"a":[{"k":2},[{}]],"deep":{"er":[{}]},"m":{"any":{"z":2},"y":3}}"#;
         assert_eq!(rewritten(TableSettings { drop, ..Default::default() }, document), expected);
+    }
+
+    #[test]
+    fn a_mask_on_a_path_column_masks_its_field() {
+        let paths = [("email".into(), "contact.mail".into())].into();
+        let table = TableSettings { drop: vec!["email".into()], paths, ..Default::default() };
+        assert_eq!(rewritten(table, doc! {"contact": {"mail": "a", "k": 1}}), r#"{"contact":{"k":1}}"#);
     }
 
     #[test]

@@ -9,8 +9,9 @@ use serde::Serialize;
 use tokio::time::timeout;
 
 use super::enqueue::Request;
+use super::lease::Listed;
 use super::op::Message;
-use super::{Buffer, Op};
+use super::{Buffer, Op, Receipt};
 use crate::error::invalid;
 use crate::reply::Failure;
 use crate::{Error, Result};
@@ -123,17 +124,19 @@ impl Buffer {
         Ok(Paused { paused: true, fenced: timeout(MAIN_WAIT, fence).await.is_ok_and(|outcome| outcome.is_ok()) })
     }
 
-    /// Lets draining go on. With `accept_gap`, a halted partition goes on from the nearest message that the buffer has.
+    /// Lets draining go on. With `accept_gap`, a halted partition goes on from the oldest message that it has not had.
     pub async fn resume(&self, accept_gap: bool) -> Result<Paused> {
         let (log, leases) = (&self.inner.log, &self.inner.leases);
         for partition in (0..log.settings.partitions).filter(|_| accept_gap) {
             // In this order, a cursor that is only moving on never looks out of range.
             let floor = log.state().await?.parts[partition as usize].floor;
             let lease = leases.of(partition).await?;
-            let cursor = lease.as_ref().map_or(0, |lease| lease.pos);
-            let nearest = cursor.max(floor).min(log.head(partition).await?.end());
-            if nearest != cursor {
-                leases.fence(partition, lease.as_ref(), Some((cursor, nearest))).await?;
+            let cursor = lease.as_ref().map(Listed::cursor).unwrap_or_default();
+            let unseen = log.first_unseen(partition, cursor).await?;
+            let nearest =
+                unseen.map_or(cursor.pos, |pack| pack.offset).max(floor).min(log.head(partition).await?.end());
+            if nearest != cursor.pos {
+                leases.fence(partition, lease.as_ref(), Some((cursor.pos, nearest))).await?;
                 log.note(partition, doc! {"halted": null, "problem": null, "done": nearest}).await?;
             }
         }
@@ -153,28 +156,36 @@ impl Buffer {
         }
         let (mut next, end) = (offsets.start, offsets.end.min(log.head(partition).await?.end()));
         while next < end {
-            let floor = log.state().await?.parts[partition as usize].floor;
-            let first = log.pack_at(partition, next).await?.filter(|_| next >= floor).ok_or(Error::Trimmed(floor))?;
-            let mut request = Request { body: vec![], count: 0, once: None };
-            for pack in log.packs(partition, first.offset, 100).await?.iter().take_while(|pack| pack.offset < end) {
-                if pack.offset > next || (request.count > 0 && request.body.len() + pack.body.len() > IMPORT_BYTES) {
-                    break;
+            next += match self.replay_some(partition, next..end, into).await {
+                // Repeating the whole call would enqueue the first part twice.
+                Err(error) if next > offsets.start => {
+                    return Err(Error::Unknown(format!("the offsets below {next} are replayed, and then: {error}")));
                 }
-                let count = pack.end().min(end) - next;
-                request.body.extend(
-                    Message::all(&pack.body)
-                        .skip((next - pack.offset) as usize)
-                        .take(count as usize)
-                        .flat_map(Message::to_bytes),
-                );
-                (request.count, next) = (request.count + count, next + count);
-            }
-            if request.count == 0 {
-                return Err(Error::Trimmed(log.state().await?.parts[partition as usize].floor));
-            }
-            into.enqueue(partition % into.settings().partitions, request).await?;
+                receipt => receipt?.count,
+            };
         }
         Ok((end - offsets.start).max(0))
+    }
+
+    /// Enqueues as many from the start of `offsets` as fit one request.
+    async fn replay_some(&self, partition: u32, offsets: std::ops::Range<i64>, into: &Buffer) -> Result<Receipt> {
+        let (log, mut next, end) = (&self.inner.log, offsets.start, offsets.end);
+        let floor = log.state().await?.parts[partition as usize].floor;
+        let first = log.pack_at(partition, next).await?.filter(|_| next >= floor).ok_or(Error::Trimmed(floor))?;
+        let mut request = Request { body: vec![], count: 0, once: None };
+        for pack in log.packs(partition, first.offset, 100).await?.iter().take_while(|pack| pack.offset < end) {
+            if pack.offset > next || (request.count > 0 && request.body.len() + pack.body.len() > IMPORT_BYTES) {
+                break;
+            }
+            let (messages, count) =
+                (Message::all(&pack.body).skip((next - pack.offset) as usize), pack.end().min(end) - next);
+            request.body.extend(messages.take(count as usize).flat_map(Message::to_bytes));
+            (request.count, next) = (request.count + count, next + count);
+        }
+        if request.count == 0 {
+            return Err(Error::Trimmed(log.state().await?.parts[partition as usize].floor));
+        }
+        into.enqueue(partition % into.settings().partitions, request).await
     }
 
     /// Enqueues the `p: false` rows of a classic buffer's collection, beside this buffer, and marks them `p: true`.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bson::oid::ObjectId;
 use bson::spec::BinarySubtype;
-use bson::{Binary, DateTime, RawArrayBuf, RawDocumentBuf, Timestamp, cstr, doc, rawdoc};
+use bson::{Binary, DateTime, RawArrayBuf, RawBson, RawDocumentBuf, Timestamp, cstr, doc, rawdoc};
 
 use super::Receipt;
 use super::log::{KEYS_INDEX, Log, Pack, pack_id, partition_of};
@@ -49,7 +49,9 @@ impl Enqueuer {
         if keys.is_empty() {
             return Ok(Known::new());
         }
-        let find = doc! {"find": &self.0.collection, "filter": {"keys": {"$in": keys}}, "projection": {"requests": 1}};
+        let wanted = doc! {"$filter": {"input": "$requests", "cond": {"$in": ["$$this.key", {"$literal": &keys}]}}};
+        let find =
+            doc! {"find": &self.0.collection, "filter": {"keys": {"$in": keys}}, "projection": {"requests": wanted}};
         let (reply, state, mut known) = (self.0.db.read(&find).await?, self.0.state().await?, Known::new());
         for pack in reply.first_batch() {
             let id = number(pack, "_id").unwrap_or(0);
@@ -119,7 +121,8 @@ fn pack(
         "_id": pack_id(partition, head.end()),
         "n": count,
         "end_bytes": head.end_bytes + body.len() as i64,
-        "at": DateTime::now(),
+        "at": DateTime::now().max(head.at.unwrap_or(DateTime::MIN)),
+        "after": head.at.map_or(RawBson::Null, RawBson::from),
         "body": Binary { subtype: BinarySubtype::Generic, bytes: body },
     };
     // An empty array would be a value in the unique index.

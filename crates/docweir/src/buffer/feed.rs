@@ -4,10 +4,12 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
+use bson::DateTime;
 use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::Inner;
+use super::lease::Cursor;
 use super::log::Pack;
 use super::op::Message;
 use crate::{Error, Result};
@@ -24,24 +26,33 @@ pub struct Feed {
     start: usize,
     /// The partition's bytes through the last whole pack that is behind `offset`.
     pub done_bytes: i64,
+    /// The time of the newest pack that it has held.
+    pub seen: Option<DateTime>,
     incoming: mpsc::Receiver<Result<Vec<Pack>>>,
     _reader: AbortOnDropHandle<()>,
 }
 
 impl Feed {
     /// Starts at a cursor; nothing if the log does not hold it.
-    pub async fn open(inner: &Arc<Inner>, partition: u32, cursor: i64) -> Result<Option<Self>> {
+    pub async fn open(
+        inner: &Arc<Inner>,
+        partition: u32,
+        Cursor { pos: cursor, seen }: Cursor,
+    ) -> Result<Option<Self>> {
         let pack = inner.log.pack_at(partition, cursor).await?.unwrap_or_default();
-        if cursor > pack.end() || cursor < inner.log.state().await?.parts[partition as usize].floor {
+        let passed_at = if pack.offset < cursor { pack.at } else { pack.after };
+        let is_restored = seen.is_some() && passed_at > seen;
+        if cursor > pack.end() || is_restored || cursor < inner.log.state().await?.parts[partition as usize].floor {
             return Ok(None);
         }
         let (sender, incoming) = mpsc::channel(1);
-        let reader = tokio::spawn(read(inner.clone(), partition, pack.offset, sender));
+        let reader = tokio::spawn(read(inner.clone(), partition, (pack.offset, pack.after), sender));
         let mut feed = Self {
             packs: VecDeque::new(),
             offset: pack.offset,
             start: 0,
             done_bytes: 0,
+            seen,
             incoming,
             _reader: AbortOnDropHandle::new(reader),
         };
@@ -56,20 +67,31 @@ impl Feed {
     /// Waits until there is a message. It can be cancelled without loss.
     pub async fn fill(&mut self) -> Result<()> {
         if self.packs.is_empty() {
-            self.packs.extend(self.incoming.recv().await.ok_or_else(damaged)??);
+            let packs = self.incoming.recv().await.ok_or_else(damaged)??;
+            self.hold(packs);
         }
         Ok(())
     }
 
-    /// The next messages, within limits of count and size, and at least one if there is any.
-    pub fn peek(&mut self, count: usize, bytes_max: usize) -> Result<Vec<Message<'_>>> {
+    fn hold(&mut self, packs: Vec<Pack>) {
+        self.packs.extend(packs);
+        self.seen = self.seen.max(self.packs.back().and_then(|pack| pack.at));
+    }
+
+    /// Takes what has been read meanwhile, if a batch has room for it.
+    pub fn top_up(&mut self, count: usize, bytes_max: usize) -> Result<()> {
         let held = self.packs.back().map_or(0, |last| last.end() - self.offset) as usize;
         if held < count
             && self.packs.iter().map(|pack| pack.body.len()).sum::<usize>() < bytes_max
             && let Ok(more) = self.incoming.try_recv()
         {
-            self.packs.extend(more?);
+            self.hold(more?);
         }
+        Ok(())
+    }
+
+    /// The next messages, within limits of count and size, and at least one if there is any.
+    pub fn peek(&self, count: usize, bytes_max: usize) -> Vec<Message<'_>> {
         let bodies =
             self.packs.iter().enumerate().map(|(index, pack)| &pack.body[if index == 0 { self.start } else { 0 }..]);
         let mut bytes = 0;
@@ -78,7 +100,7 @@ impl Feed {
             bytes += message.statement.as_bytes().len();
             is_first || bytes <= bytes_max
         };
-        Ok(bodies.flat_map(Message::all).take(count).take_while(fits).collect())
+        bodies.flat_map(Message::all).take(count).take_while(fits).collect()
     }
 
     pub fn skip(&mut self, mut count: usize) {
@@ -104,7 +126,12 @@ fn damaged() -> Error {
     Error::Unavailable("a pack of the buffer is missing or damaged; restore it".into())
 }
 
-async fn read(inner: Arc<Inner>, partition: u32, mut from: i64, sender: mpsc::Sender<Result<Vec<Pack>>>) {
+async fn read(
+    inner: Arc<Inner>,
+    partition: u32,
+    (mut from, mut after): (i64, Option<DateTime>),
+    sender: mpsc::Sender<Result<Vec<Pack>>>,
+) {
     let (mut count, mut wait) = (1, *POLLS.start());
     while let Ok(room) = sender.reserve().await {
         let enqueued = inner.enqueued[partition as usize].notified();
@@ -118,10 +145,10 @@ async fn read(inner: Arc<Inner>, partition: u32, mut from: i64, sender: mpsc::Se
             Err(error) => return room.send(Err(error)),
         };
         for pack in &packs {
-            if pack.offset != from || Message::all(&pack.body).count() as i64 != pack.count {
+            if (pack.offset, pack.after) != (from, after) || Message::all(&pack.body).count() as i64 != pack.count {
                 return room.send(Err(damaged()));
             }
-            from = pack.end();
+            (from, after) = (pack.end(), pack.at);
         }
         let bytes: usize = packs.iter().map(|pack| pack.body.len()).sum();
         (count, wait) = ((READ_BYTES * packs.len() / bytes.max(1)).clamp(1, PACKS_MAX), *POLLS.start());

@@ -6,6 +6,7 @@ use bson::{Bson, DateTime, Document, RawDocument, Timestamp, Uuid, doc};
 use serde::Deserialize;
 
 use super::Settings;
+use super::lease::Cursor;
 use crate::db::Db;
 use crate::error::invalid;
 use crate::reply::{DUPLICATE_KEY, number};
@@ -52,7 +53,10 @@ pub struct Pack {
     pub count: i64,
     /// The partition's bytes through this pack.
     pub end_bytes: i64,
+    /// Never before the previous pack's.
     pub at: Option<DateTime>,
+    /// The previous pack's time.
+    pub after: Option<DateTime>,
     pub body: Vec<u8>,
 }
 
@@ -64,6 +68,7 @@ impl Pack {
             count: field("n"),
             end_bytes: field("end_bytes"),
             at: stored.get_datetime("at").ok(),
+            after: stored.get_datetime("after").ok(),
             body: stored.get_binary("body").map(|body| body.bytes.to_vec()).unwrap_or_default(),
         }
     }
@@ -179,6 +184,14 @@ impl Log {
     /// The last pack that starts at or before an offset.
     pub async fn pack_at(&self, partition: u32, offset: i64) -> Result<Option<Pack>> {
         self.header(between(partition, 0, Some(offset + 1)), -1).await
+    }
+
+    /// The first pack below a cursor that is newer than all that was read up to it: it was stored after a restore.
+    pub async fn first_unseen(&self, partition: u32, cursor: Cursor) -> Result<Option<Pack>> {
+        let Some(seen) = cursor.seen else { return Ok(None) };
+        let mut filter = between(partition, 0, Some(cursor.pos));
+        filter.insert("at", doc! {"$gt": seen});
+        self.header(filter, 1).await
     }
 
     /// Up to `count` packs from the one that starts at `from`, and at most 16 MiB.

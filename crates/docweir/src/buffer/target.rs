@@ -1,17 +1,18 @@
 //! Applies messages to the target collection, together with the move of the cursor where it takes transactions.
 
 use std::collections::HashMap;
+use std::time::{Duration, Instant};
 
 use bson::{Bson, DateTime, Document, RawArrayBuf, RawDocumentBuf, doc, rawdoc};
 use mongodb::ClientSession;
 
 use super::Inner;
+use super::lease::Cursor;
 use super::log::TargetKind;
 use super::op::{Message, Verb};
 use crate::db::Topology;
 use crate::error::invalid;
 use crate::reply::{Failure, Reply, WriteError};
-
 use crate::transaction::Transaction;
 use crate::value::{self, Keyed};
 use crate::{Error, Result};
@@ -20,13 +21,17 @@ pub const DEAD: &str = "docweir_dead";
 const NAMESPACE_EXISTS: &str = "code 48";
 /// TransactionTooLarge, TransactionTooLargeForCache and the time limit of a transaction.
 const TOO_MUCH: [i32; 3] = [257, 388, 290];
+/// A batch of many commands is given up for a smaller one after this, well within its lease.
+const BATCH_TIME_MAX: Duration = Duration::from_secs(3);
 
 /// Whether an error is the message's own, so that no retry can help. Any other never makes a dead letter.
-fn blames_message(code: i32, names_statement: bool) -> bool {
-    // Wrong types and paths, conflicting or immutable fields, validators, unique indexes, size and nesting.
-    const ALWAYS: [i32; 17] = [14, 15, 28, 40, 52, 53, 54, 55, 56, 57, 61, 66, 121, 171, 241, 10334, 11000];
-    // BadValue, FailedToParse and InvalidOptions can be about the command too. Codes from 15,000 name a place in a check.
-    ALWAYS.contains(&code) || (names_statement && ([2, 9, 72].contains(&code) || (code >= 15_000 && code != 46_841)))
+fn blames_message(code: i32) -> bool {
+    // Wrong values, types and paths, conflicting or immutable fields, validators, indexes, size and nesting.
+    const OWN: [i32; 24] = [
+        2, 9, 14, 15, 28, 40, 52, 53, 54, 55, 56, 57, 61, 66, 72, 121, 171, 224, 241, 10334, 11000, 13026, 13027, 13068,
+    ];
+    // Codes from 15,000 name a place in a check.
+    OWN.contains(&code) || (code >= 15_000 && code != 46_841)
 }
 
 /// How an attempt at some messages ended.
@@ -47,6 +52,7 @@ pub struct Move {
     pub epoch: i64,
     pub from: i64,
     pub to: i64,
+    pub seen: Option<DateTime>,
 }
 
 /// A command, and the index of the message that each of its statements stands for.
@@ -136,7 +142,9 @@ impl Inner {
         steps: Vec<Step>,
         is_single: bool,
     ) -> Result<Applied> {
-        let advance = |to| self.leases.advance(cursor.partition, cursor.epoch, cursor.from, to);
+        let advance = |to| {
+            self.leases.advance(cursor.partition, cursor.epoch, cursor.from, Cursor { pos: to, seen: cursor.seen })
+        };
         let moved = |reply: Reply| match reply.write_errors().next() {
             Some(error) => Err(Error::from(error)),
             None => Ok(reply.count() == 1),
@@ -149,15 +157,22 @@ impl Inner {
                     break;
                 }
             }
-            let to = if let Applied::Refused(error) = &outcome { cursor.from + error.index as i64 } else { cursor.to };
+            let to = match &outcome {
+                Applied::All => cursor.to,
+                Applied::Refused(error) => cursor.from + error.index as i64,
+                _ => cursor.from,
+            };
             return Ok(if moved(self.main.write(advance(to)?).await?)? { outcome } else { Applied::Fenced });
         };
-        let mut transaction = Transaction::start(&self.main, session).await?;
+        let (started, mut transaction) = (Instant::now(), Transaction::start(&self.main, session).await?);
         let outcome = async {
             if !moved(transaction.run(advance(cursor.to)?).await?)? {
                 return Ok(Applied::Fenced);
             }
-            for (command, indexes) in steps {
+            for (done, (command, indexes)) in steps.into_iter().enumerate() {
+                if done > 0 && started.elapsed() > BATCH_TIME_MAX {
+                    return Ok(Applied::TooMany);
+                }
                 if let Some(refusal) = judge(transaction.run(command).await, &indexes, is_single)? {
                     return Ok(refusal);
                 }
@@ -199,11 +214,12 @@ fn judge(reply: Result<Reply, Failure>, indexes: &[usize], is_single: bool) -> R
         Err(failure) => (failure, None),
     };
     let code = failure.code.unwrap_or(0);
+    // In a transaction, a router reports a statement's error as the command's.
     match index.or(is_single.then_some(0)) {
-        Some(at) if blames_message(code, index.is_some()) => {
+        Some(at) if blames_message(code) => {
             Ok(Some(Applied::Refused(WriteError { index: at, code, message: failure.message })))
         }
-        _ if !is_single && (blames_message(code, false) || TOO_MUCH.contains(&code)) => Ok(Some(Applied::TooMany)),
+        _ if !is_single && (blames_message(code) || TOO_MUCH.contains(&code)) => Ok(Some(Applied::TooMany)),
         _ => Err(failure.into()),
     }
 }

@@ -17,6 +17,8 @@ use crate::reply::{DUPLICATE_KEY, WriteError};
 use crate::{Error, Result};
 
 const BATCH_MESSAGES: usize = 1000;
+/// A tenure starts small, because the last one may have ended on a batch that outlasted its lease.
+const CAUTIOUS_MESSAGES: usize = 16;
 const BATCH_BYTES: usize = 4 << 20;
 const RENEW_EVERY: Duration = Duration::from_secs(3);
 const PUBLISH_EVERY: Duration = Duration::from_millis(100);
@@ -46,7 +48,7 @@ impl Tenure {
             epoch,
             stop,
             last_session: None,
-            limit: BATCH_MESSAGES,
+            limit: CAUTIOUS_MESSAGES,
             ready_at: Instant::now(),
             has_problem: true,
         }
@@ -82,7 +84,8 @@ impl Tenure {
         let Some(mut feed) = Feed::open(&inner, partition, cursor).await? else {
             inner.log.note(partition, doc! {"halted": "gap"}).await?;
             return Err(Error::Unavailable(format!(
-                "its cursor {cursor} is outside the buffer, as after a restore; resume with accept_gap"
+                "its cursor {} does not fit the buffer, as after a restore; resume with accept_gap",
+                cursor.pos
             )));
         };
         let (mut kind, mut published) = (self.inspect().await?, None);
@@ -102,9 +105,14 @@ impl Tenure {
                 }
                 renewed_at = Instant::now();
             } else if renewed_at.elapsed() >= RENEW_EVERY {
+                inner.log.state().await?;
                 match inner.leases.renew(partition, self.epoch, session.id()).await? {
-                    Some(cursor) if cursor == feed.offset => renewed_at = Instant::now(),
+                    Some(cursor) if cursor.pos == feed.offset => renewed_at = Instant::now(),
                     _ => return Ok(()),
+                }
+                // A restore, or a fenced drainer that spoke late. The next tenure tells which.
+                if published.is_some_and(|done| done != inner.log.known().parts[partition as usize].done) {
+                    return Ok(());
                 }
             }
             if published != Some(feed.offset) && (filled.is_none() || published_at.elapsed() >= PUBLISH_EVERY) {
@@ -150,9 +158,15 @@ impl Tenure {
         } else {
             self.limit.min(rate.map_or(usize::MAX, |rate| (rate / 10.0).ceil() as usize))
         };
-        let (started, mut messages) = (Instant::now(), feed.peek(limit, BATCH_BYTES)?);
-        let cursor =
-            |count: usize| Move { partition: self.partition, epoch: self.epoch, from, to: from + count as i64 };
+        feed.top_up(limit, BATCH_BYTES)?;
+        let (started, mut messages) = (Instant::now(), feed.peek(limit, BATCH_BYTES));
+        let cursor = |count: usize| Move {
+            partition: self.partition,
+            epoch: self.epoch,
+            from,
+            to: from + count as i64,
+            seen: feed.seen,
+        };
         let inserts = messages.iter().take_while(|message| message.verb == Verb::Insert).count();
         let mut applied = if is_exact || inserts > 0 || messages.is_empty() {
             messages.truncate(if is_exact { usize::MAX } else { inserts });
@@ -203,7 +217,7 @@ impl Tenure {
                     self.partition,
                     error.code
                 );
-                self.limit = 16;
+                self.limit = CAUTIOUS_MESSAGES;
                 1
             }
         };

@@ -149,7 +149,7 @@ impl<T: Serialize + DeserializeOwned> Versioned<T> {
     pub async fn save_merging(&self, loaded: &mut Loaded<T>) -> Result<()> {
         let (documents, base, mine) = (self.documents.clone(), loaded.stored.clone(), loaded.edited()?);
         let merge = move |current: &Document| Ok((documents.merged(&base, mine.clone(), current)?, ()));
-        *loaded = Loaded::new(Arc::unwrap_or_clone(self.documents.queue(loaded.id(), merge).await?.0))?;
+        *loaded = Loaded::new(Arc::unwrap_or_clone(self.documents.queue(loaded.id(), 0, merge).await?.0))?;
         Ok(())
     }
 
@@ -173,6 +173,6 @@ impl<T: Serialize + DeserializeOwned> Versioned<T> {
             let output = change(&mut value)?;
             Ok((merge::apply(current, &base, &bson::serialize_to_document(&value)?), output))
         };
-        Ok(self.documents.queue(id.into(), edit).await?.1)
+        Ok(self.documents.queue(id.into(), 0, edit).await?.1)
     }
 }

@@ -81,14 +81,17 @@ impl Documents {
     }
 
     /// Stores what `edit` makes of the current document, and returns that. `edit` runs again if another write was first.
+    ///
+    /// `bytes` is about what `edit` holds, which counts against the queue's limit.
     pub async fn edit(
         &self,
         id: Bson,
+        bytes: usize,
         once: Option<&Idempotency>,
         edit: impl Fn(&Document) -> Result<Document> + Send + Sync + 'static,
     ) -> Result<Document> {
         let Some(request) = once else {
-            return Ok(Arc::unwrap_or_clone(self.queue(id, move |current| Ok((edit(current)?, ()))).await?.0));
+            return Ok(Arc::unwrap_or_clone(self.queue(id, bytes, move |current| Ok((edit(current)?, ()))).await?.0));
         };
         let plan = || async {
             let before = self.get(id.clone()).await?;
@@ -130,10 +133,11 @@ impl Documents {
     pub(super) async fn queue<R: Send + 'static>(
         &self,
         id: Bson,
+        bytes: usize,
         edit: impl Fn(&Document) -> Result<(Document, R)> + Send + Sync + 'static,
     ) -> Result<(Arc<Document>, R)> {
         let edit: Edit = Box::new(move |current| edit(current).map(|(edited, output)| (edited, Box::new(output) as _)));
-        let (document, output) = self.editor.call(Keyed::new(id)?, edit, 0).await?;
+        let (document, output) = self.editor.call(Keyed::new(id)?, edit, bytes).await?;
         Ok((document, *output.downcast().expect("each call gets its own edit's output")))
     }
 

@@ -36,6 +36,7 @@ use counter::Counter;
 use gapless::Appender;
 pub use settings::{Builder, GaplessBuilder, Layout, Mode, Seed, Settings};
 
+const SCOPE_BYTES_MAX: usize = 1024;
 /// The most numbers that one call takes, and the largest block.
 const COUNT_MAX: i64 = 1_000_000_000;
 
@@ -101,7 +102,12 @@ impl Sequence {
 
     /// The series for one tenant, year or other value.
     pub fn scope(&self, scope: impl Into<Bson>) -> Self {
-        let scope = value::plain("a scope", scope.into()).and_then(Keyed::new);
+        let scope = value::plain("a scope", scope.into()).and_then(|scope| {
+            match value::encode(&doc! {"": &scope})?.as_bytes().len() {
+                ..=SCOPE_BYTES_MAX => Keyed::new(scope),
+                _ => invalid(format!("a scope may have {SCOPE_BYTES_MAX} bytes as BSON")),
+            }
+        });
         let cache = match (&*self.issuer, &scope) {
             (Issuer::Counter { caches, .. }, Ok(scope)) if self.settings().mode == Mode::Cached => {
                 Some(caches.of(scope))
@@ -184,7 +190,8 @@ impl Sequence {
         let bytes = raw.as_bytes().len();
         match inserter.call((), raw, bytes).await {
             Ok(()) => Ok(Numbered { id: id_of(&document), number, is_repeat: false }),
-            Err(Error::Exists) => self.rows.repeat_of(&document).await?.ok_or(Error::Exists),
+            // Another unique index may turn a repeat away before that of `_id` does.
+            Err(error @ (Error::Exists | Error::Rejected(_))) => self.rows.repeat_of(&document).await?.ok_or(error),
             Err(error) => Err(error),
         }
     }

@@ -204,6 +204,29 @@ async fn a_restored_target_is_refilled_and_a_gap_halts_until_it_is_accepted() {
 }
 
 #[tokio::test]
+async fn a_restored_buffer_halts_and_then_applies_all_that_came_since() {
+    let rig = Rig::new().await;
+    let buffer = rig.weir.buffer("c").open().await.unwrap();
+    let _drainer = drain(&buffer);
+    for id in 1..=3 {
+        buffer.drained(&buffer.send([count(id)]).await.unwrap()).await.unwrap();
+    }
+    rig.collection("docweir_log_c").delete_many(doc! {"_id": {"$gte": 1}}).await.unwrap();
+    // They fill the offsets below the cursor again, and pass it.
+    for id in 4..=6 {
+        buffer.send([count(id)]).await.unwrap();
+    }
+    await_status(&buffer, |status| status.partitions[0].halted.as_deref() == Some("gap")).await;
+    buffer.resume(true).await.unwrap();
+    await_drained(&buffer).await;
+    assert_eq!(rig.all("c").await, (1..=6).map(|id| doc! {"_id": id, "n": 1}).collect::<Vec<_>>());
+
+    // As a fenced drainer that speaks late leaves it.
+    rig.collection("docweir_buffers").update_one(doc! {}, doc! {"$set": {"parts.0.done": 1_i64}}).await.unwrap();
+    await_drained(&buffer).await;
+}
+
+#[tokio::test]
 async fn targets_without_transactions_take_inserts_and_say_so() {
     let (standalone, rig) = (Cluster::standalone().await, Rig::new().await);
     rig.command(doc! {"create": "series", "timeseries": {"timeField": "at"}}).await;
