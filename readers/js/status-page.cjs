@@ -58,7 +58,7 @@ async function main(url, screenshotPath, token) {
     args: ["--disable-gpu", "--disable-quic", "--disable-background-networking"],
   });
   try {
-    const page = await browser.newPage({ viewport: { width: 1280, height: 900 } });
+    const page = await browser.newPage({ viewport: { width: 1280, height: 560 } });
     await drive(page, url, screenshotPath, token);
   } finally {
     await browser.close();

@@ -9,7 +9,8 @@ pub const BYTES_MAX: usize = 8 << 20;
 
 /// The error for JSON that does not parse.
 pub fn unreadable(cause: serde_json::Error) -> Error {
-    Error::Invalid(format!("cannot read the JSON, which must be UTF-8: {cause}"))
+    let hint = if cause.is_data() { "" } else { ", which must be UTF-8" };
+    Error::Invalid(format!("cannot read the JSON{hint}: {cause}"))
 }
 
 /// Editors on Windows put this first.

@@ -111,3 +111,19 @@ sys.exit(status != 0)";
     let figures: Vec<f64> = out.lines().last().unwrap().split(' ').map(|figure| figure.parse().unwrap()).collect();
     Measured { seconds: figures[0], cpu_seconds: figures[1], peak_mib: figures[2].ceil() as u64, log }
 }
+
+/// A figure that Linux keeps about a process.
+pub fn figure(pid: u32, file: &str, name: &str) -> u64 {
+    let text = std::fs::read_to_string(format!("/proc/{pid}/{file}")).unwrap();
+    text.split_once(name).unwrap().1.split_whitespace().next().unwrap().parse().unwrap()
+}
+
+pub fn peak_mib(pid: u32) -> u64 {
+    figure(pid, "status", "VmHWM:").div_ceil(1024)
+}
+
+pub fn cpu_seconds(pid: u32) -> f64 {
+    let text = std::fs::read_to_string(format!("/proc/{pid}/stat")).unwrap();
+    let ticks = text.rsplit_once(')').unwrap().1.split_whitespace().skip(11).take(2);
+    ticks.map(|ticks| ticks.parse::<f64>().unwrap() / 100.0).sum()
+}

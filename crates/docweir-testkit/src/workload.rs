@@ -14,6 +14,9 @@ pub const START_MS: i64 = 1_767_225_600_000;
 /// Makes the n-th `_id`.
 pub type KeyMaker = fn(u64) -> Bson;
 
+/// Makes the n-th document, given its `_id`.
+pub type Body = fn(&mut StdRng, Bson, u64) -> Document;
+
 /// Spreads consecutive numbers over all 64 bits.
 pub fn scatter(n: u64) -> u64 {
     let mixed = (n ^ 0x5851_F42D_4C95_7F2D).wrapping_mul(0x9E37_79B9_7F4A_7C15);
@@ -34,7 +37,7 @@ pub fn integer(n: u64) -> Bson {
 }
 
 /// Words from a vocabulary of 5,000, which compress about as prose does.
-fn words(rng: &mut StdRng, count: u32) -> String {
+pub fn words(rng: &mut StdRng, count: u32) -> String {
     let mut text = String::new();
     for _ in 0..count {
         let letters = scatter(rng.random_range(0..5000)).to_le_bytes();
@@ -74,13 +77,24 @@ pub fn order(rng: &mut StdRng, id: Bson, n: u64) -> Document {
 pub struct Orders {
     pub collection: Collection<Document>,
     key: KeyMaker,
+    body: Body,
     rng: StdRng,
     made: u64,
 }
 
 impl Orders {
     pub fn new(collection: Collection<Document>, key: KeyMaker) -> Self {
-        Self { collection, key, rng: StdRng::seed_from_u64(1), made: 0 }
+        Self::shaped(collection, key, order)
+    }
+
+    pub fn shaped(collection: Collection<Document>, key: KeyMaker, body: Body) -> Self {
+        Self { collection, key, body, rng: StdRng::seed_from_u64(1), made: 0 }
+    }
+
+    /// The mean of a few.
+    pub fn document_bytes(&self) -> u64 {
+        let mut rng = StdRng::seed_from_u64(0);
+        (0..20).map(|n| (self.body)(&mut rng, (self.key)(n), n).to_vec().unwrap().len() as u64).sum::<u64>() / 20
     }
 
     pub async fn insert(&mut self, count: u64) -> mongodb::error::Result<()> {
@@ -88,7 +102,7 @@ impl Orders {
         while self.made < end {
             let numbers = self.made..end.min(self.made + 5000);
             self.made = numbers.end;
-            let orders: Vec<_> = numbers.map(|n| order(&mut self.rng, (self.key)(n), n)).collect();
+            let orders: Vec<_> = numbers.map(|n| (self.body)(&mut self.rng, (self.key)(n), n)).collect();
             self.collection.insert_many(orders).ordered(false).await?;
         }
         Ok(())

@@ -26,8 +26,30 @@ pub fn render_document(document: &Document) -> Value {
 }
 
 /// Reads Extended JSON.
-pub fn parse(value: Value) -> Result<Bson> {
+pub fn parse(mut value: Value) -> Result<Bson> {
+    put_colons_in_offsets(&mut value);
     Bson::try_from(value).map_err(|cause| Error::Invalid(format!("this is not Extended JSON: {cause}")))
+}
+
+/// Older `mongoexport`s and Java write a date's offset as `+0100`.
+fn put_colons_in_offsets(value: &mut Value) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(put_colons_in_offsets),
+        Value::Object(fields) => {
+            for (name, field) in fields {
+                match field {
+                    Value::String(text)
+                        if name == "$date"
+                            && matches!(text.as_bytes(), [.., b'+' | b'-', _, b'0'..=b'9', b'0'..=b'9', _]) =>
+                    {
+                        text.insert(text.len() - 2, ':');
+                    }
+                    field => put_colons_in_offsets(field),
+                }
+            }
+        }
+        _ => {}
+    }
 }
 
 /// Reads a document.
@@ -42,7 +64,7 @@ pub fn parse_document(value: Value) -> Result<Document> {
 pub fn parse_like(value: &Value, stored: &Document) -> Result<Document> {
     match value.as_object() {
         Some(fields) if !is_wrapper(fields) => fields_like(fields, stored),
-        _ => invalid("a document must be a JSON object"),
+        _ => invalid("a document must be a JSON object of fields; operators such as $set are not taken"),
     }
 }
 
@@ -176,6 +198,16 @@ mod tests {
         let patched = patch(&json!({"a": {"y": null, "n": {"$numberLong": "3"}}, "b": {"c": null}}), &stored);
         assert_eq!(patched.unwrap(), doc! {"a": {"x": 1, "n": 3_i64}, "b": {}});
         assert_eq!(patch(&json!({"$set": {"b": 2}}), &stored).unwrap_err().code(), "invalid");
+    }
+
+    #[test]
+    fn a_dates_offset_needs_no_colon() {
+        let dates =
+            json!([{"$date": "1970-01-01T01:00:00.000+0100"}, {"$date": "1970-01-01T01:00:00+01:00"}, "1+0100"]);
+        assert_eq!(
+            parse(dates).unwrap(),
+            bson::bson!([bson::DateTime::from_millis(0), bson::DateTime::from_millis(0), "1+0100"])
+        );
     }
 
     #[test]

@@ -41,12 +41,14 @@ impl Failure {
 impl From<mongodb::error::Error> for Failure {
     fn from(error: mongodb::error::Error) -> Self {
         let (code, message, was_sent) = match *error.kind {
-            // The rest of such a message repeats the command, documents included.
-            ErrorKind::Command(command) => (
-                Some(command.code),
-                command.message.split(" to execute command").next().unwrap_or_default().to_owned(),
-                true,
-            ),
+            ErrorKind::Command(command) => match command.message.split_once(" to execute command { ") {
+                // After its verb and collection, the message repeats the command, documents included.
+                Some((refusal, repeated)) => {
+                    let action = repeated.split(',').next().unwrap_or_default();
+                    (Some(command.code), format!("{refusal} for {action}; grant the user that action"), true)
+                }
+                None => (Some(command.code), command.message, true),
+            },
             ErrorKind::ServerSelection { .. } => {
                 (None, "no primary of MongoDB can be reached; check the address and the servers".into(), false)
             }

@@ -70,7 +70,7 @@ impl Batcher for Getter {
             async move {
                 match known {
                     Some(document) => Ok(document),
-                    None => self.db.find_one(&self.collection, doc! {"_id": {"$eq": id}}).await?.ok_or(Error::NotFound),
+                    None => self.db.find_one(&self.collection, doc! {"_id": id}).await?.ok_or(Error::NotFound),
                 }
             }
         });

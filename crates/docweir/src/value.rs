@@ -93,6 +93,9 @@ pub fn hex(bytes: &[u8]) -> String {
 
 /// Puts `_id` first, as the server will. A missing one is derived from the idempotency key, or new.
 pub fn with_id(mut document: Document, idempotency_key: Option<&str>) -> Result<Document> {
+    if let Some(operator) = document.keys().find(|name| name.starts_with('$')) {
+        return invalid(format!("a document holds fields, not operators such as {operator}"));
+    }
     let id = match (document.remove("_id"), idempotency_key) {
         (Some(id), _) => plain("_id", id)?,
         (None, Some(key)) => {

@@ -57,7 +57,7 @@ enum Command {
     /// Let draining go on
     Resume {
         name: String,
-        /// Let a halted partition go on from the nearest message
+        /// Let a halted partition go on from the oldest message that it has not had
         #[arg(long)]
         accept_gap: bool,
     },

@@ -66,9 +66,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let service = args.config.load()?.service().await?;
     print(&match args.command {
         Command::Next { series, count } => service.next(&series.name, series.scope(), count).await?,
-        Command::Show(Series { name, scope, scope_json }) => {
-            service.last(&name, scope.or(scope_json.map(|json| json.to_string())).as_deref()).await?
-        }
+        Command::Show(series) => service.last(&series.name, series.scope()).await?,
         Command::Advance { series, to } => service.advance(&series.name, series.scope(), to).await?,
         Command::Insert { name, document, once } => {
             service.insert_numbered(&name, document.value()?, once.key()).await?.0

@@ -12,7 +12,7 @@ use docweir_testkit::workload::{object_id, scatter};
 
 use crate::rig::{Rig, numbered};
 
-async fn on_s3(port: u16) -> Rig {
+pub async fn on_s3(port: u16) -> Rig {
     let mut rig = Rig::new().await;
     rig.lake = format!("s3://{BUCKET}/ware house");
     rig.variables = S3::variables(port);

@@ -72,6 +72,8 @@ async fn sequences_answer_as_their_routes_say() {
     http.post("/v1/sequences/foo/next", json!({})).await.fails(409, "exhausted");
     http.post("/v1/sequences/foo/next", json!({"scope": {"$gt": ""}})).await.fails(400, "invalid");
     http.post("/v1/sequences/foo/next", json!({"cuont": 2})).await.fails(400, "invalid");
+    http.post("/v1/sequences/foo/next?scope=2027", json!({})).await.fails(400, "invalid");
+    http.post("/v1/docs/invoices", json!({"$set": {"n": 1}})).await.fails(400, "invalid");
     http.post("/v1/sequences/invoices/next", json!({})).await.fails(409, "wrong_mode");
     http.post("/v1/sequences/other/next", json!({})).await.fails(404, "not_found");
 

@@ -70,7 +70,7 @@ function tableRow(table) {
     plot(table.history, duration),
     number(duration(table.headroom_seconds)),
     number(table.rows.toLocaleString()),
-    element("td", {}, `${table.columns} columns`, ...changes),
+    element("td", {}, `${table.columns} column${table.columns === 1 ? "" : "s"}`, ...changes),
     element("td", {}, toggle("tables", name, ["paused", "parked"].includes(state)), button("Re-copy", "tables", name, "recopy", { question })),
   ];
 }

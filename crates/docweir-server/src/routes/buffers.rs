@@ -115,7 +115,7 @@ async fn pause(State(app): Shared, caller: Caller, Path(name): Path<String>) -> 
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 struct Resume {
-    /// Lets a halted partition go on from the nearest message.
+    /// Lets a halted partition go on from the oldest message that it has not had.
     accept_gap: Option<bool>,
 }
 

@@ -65,6 +65,11 @@ pub(crate) fn router(app: Arc<App>) -> Router {
 
 async fn guard(State(app): Shared, request: Request, next: Next) -> Answer<Response> {
     app.access.check_origin(request.headers())?;
+    let (path, is_read) = (request.uri().path(), request.method().is_safe());
+    let takes_key = path.starts_with("/v1/buffers/") && (path.ends_with("/documents") || path.ends_with("/ops"));
+    if !is_read && !takes_key && request.uri().query().is_some_and(|query| !query.is_empty()) {
+        return Err(Fault::invalid("this route takes no query string; send the options in the body, as JSON"));
+    }
     let response = next.run(request).await;
     app.watch.count(response.status());
     Ok(response)

@@ -33,7 +33,7 @@ struct Scope {
     responses((status = 200, description = "`{mode, last}`", body = Object), (status = "default", description = "A failure", body = Fault)))]
 async fn last(State(app): Shared, caller: Caller, Path(name): Path<String>, Query(query): Query<Scope>) -> Answer {
     caller.need(Right::Read, KIND, &name)?;
-    app.service.last(&name, query.scope.as_deref()).await.map(Json)
+    app.service.last(&name, query.scope.map(Value::from)).await.map(Json)
 }
 
 #[derive(Deserialize, ToSchema)]

@@ -22,9 +22,9 @@ impl Service {
     }
 
     /// `{mode, last}`. A scope that has no series as text is read as JSON, so `2027` finds the number's.
-    pub async fn last(&self, name: &str, scope: Option<&str>) -> Result<Value, Fault> {
-        let series = self.series(name, scope.map(Value::from)).await?;
-        let last = match (series.last().await?, scope.and_then(|text| serde_json::from_str(text).ok())) {
+    pub async fn last(&self, name: &str, scope: Option<Value>) -> Result<Value, Fault> {
+        let series = self.series(name, scope.clone()).await?;
+        let last = match (series.last().await?, scope.and_then(|scope| serde_json::from_str(scope.as_str()?).ok())) {
             (None, Some(scope)) => self.series(name, Some(scope)).await?.last().await?,
             (last, _) => last,
         };

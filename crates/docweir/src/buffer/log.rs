@@ -170,7 +170,7 @@ impl Log {
 
     /// The first pack that a filter finds, in rising (1) or falling (-1) order, without its body.
     pub async fn header(&self, filter: Document, order: i32) -> Result<Option<Pack>> {
-        let kept = doc! {"n": 1, "end_bytes": 1, "at": 1};
+        let kept = doc! {"n": 1, "end_bytes": 1, "at": 1, "after": 1};
         let find =
             doc! {"find": &self.collection, "filter": filter, "sort": {"_id": order}, "limit": 1, "projection": kept};
         Ok(self.db.read(&find).await?.first_batch().next().map(Pack::of))

@@ -81,7 +81,7 @@ impl Op {
 
     /// Checks it and appends it to `body`. `hashed` sees it as it was given, before it gets an `_id`.
     pub(super) fn write(self, body: &mut Vec<u8>, hashed: &mut impl FnMut(&[u8])) -> Result<Verb> {
-        let filter = |id| value::plain("id", id).map(|id| doc! {"_id": {"$eq": id}});
+        let filter = |id| value::plain("id", id).map(|id| doc! {"_id": id});
         let is_operator = |name: &String| name.starts_with('$');
         let (verb, statement) = match self {
             Self::Insert(document) => (Verb::Insert, document),
@@ -140,8 +140,7 @@ impl<'a> Message<'a> {
     /// As the HTTP interface takes it.
     pub fn to_json(self) -> serde_json::Value {
         let Ok(statement) = Document::try_from(self.statement) else { return serde_json::Value::Null };
-        let id =
-            statement.get_document("q").and_then(|filter| filter.get_document("_id")).ok().and_then(|id| id.get("$eq"));
+        let id = statement.get_document("q").ok().and_then(|filter| filter.get("_id"));
         let (change, upsert) = (statement.get_document("u").cloned().unwrap_or_default(), statement.get("upsert"));
         json::render_document(&match self.verb {
             Verb::Insert => doc! {"op": "insert", "doc": &statement},

@@ -16,7 +16,10 @@ use super::target::{Applied, DEAD, Move};
 use crate::reply::{DUPLICATE_KEY, WriteError};
 use crate::{Error, Result};
 
-const BATCH_MESSAGES: usize = 1000;
+/// A smaller limit is a sign of trouble. Batches grow beyond it only while they are quick.
+const USUAL_MESSAGES: usize = 1000;
+const BATCH_MESSAGES_MAX: usize = 8000;
+const QUICK_BATCH: Duration = Duration::from_millis(250);
 /// A tenure starts small, because the last one may have ended on a batch that outlasted its lease.
 const CAUTIOUS_MESSAGES: usize = 16;
 const BATCH_BYTES: usize = 4 << 20;
@@ -171,7 +174,7 @@ impl Tenure {
         let mut applied = if is_exact || inserts > 0 || messages.is_empty() {
             messages.truncate(if is_exact { usize::MAX } else { inserts });
             let pending: Vec<_> = messages.iter().copied().map(Some).collect();
-            inner.apply(session.as_deref_mut(), cursor(pending.len()), &pending, self.limit < BATCH_MESSAGES).await?
+            inner.apply(session.as_deref_mut(), cursor(pending.len()), &pending, self.limit < USUAL_MESSAGES).await?
         } else {
             let message = "the target takes no transactions, so only inserts can be applied".into();
             Applied::Refused(WriteError { index: 0, code: ILLEGAL_OPERATION, message })
@@ -189,7 +192,8 @@ impl Tenure {
         let passed = match applied {
             Applied::Fenced => return Ok(false),
             Applied::All => {
-                self.limit = (self.limit * 2).min(BATCH_MESSAGES);
+                let most = if started.elapsed() < QUICK_BATCH { BATCH_MESSAGES_MAX } else { USUAL_MESSAGES };
+                self.limit = (self.limit * 2).min(most);
                 messages.len()
             }
             Applied::TooMany => {
@@ -202,7 +206,7 @@ impl Tenure {
             }
             Applied::Refused(error) if error.index > 0 => error.index,
             // Only an ordered attempt shows that no later message is to blame.
-            Applied::Refused(_) if self.limit == BATCH_MESSAGES && is_exact && messages.len() > 1 => {
+            Applied::Refused(_) if self.limit >= USUAL_MESSAGES && is_exact && messages.len() > 1 => {
                 self.limit = 1;
                 0
             }

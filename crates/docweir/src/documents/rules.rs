@@ -109,7 +109,8 @@ impl Rules {
     }
 
     fn filter(&self, document: &Document) -> Document {
-        let mut filter = doc! {"_id": {"$eq": document.get("_id")}};
+        // No stored `_id` can be an operator, and only without `$eq` does the server skip its planner.
+        let mut filter = doc! {"_id": document.get("_id")};
         filter.extend(self.shard_values(document).map(|(path, value)| (path.clone(), doc! {"$eq": value}.into())));
         filter
     }

@@ -1,5 +1,6 @@
 //! Reads and guarded writes of one collection, each in batches.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 
 use bson::{Bson, Document, RawArrayBuf, RawDocumentBuf, rawdoc};
@@ -9,7 +10,11 @@ use crate::combiner::{Batcher, Combiner};
 use crate::db::Db;
 use crate::reply::{Reply, WriteError};
 use crate::singles::{Getter, Inserter};
-use crate::{Error, Result, value};
+use crate::value::{self, Keyed};
+use crate::{Error, Result};
+
+/// The server runs the statements of one command on one core, so several are in flight.
+const SAVE_LANES: u64 = 3;
 
 pub struct Store {
     pub db: Arc<Db>,
@@ -21,6 +26,11 @@ pub struct Store {
 
 pub fn update_command(collection: &str, statements: impl IntoIterator<Item = RawDocumentBuf>) -> RawDocumentBuf {
     rawdoc! {"update": collection, "updates": statements.into_iter().collect::<RawArrayBuf>(), "ordered": false}
+}
+
+fn lane_of(document: &Document) -> Result<u64> {
+    let id = Keyed::new(document.get("_id").cloned().unwrap_or_default())?;
+    Ok(BuildHasherDefault::<DefaultHasher>::new().hash_one(id) % SAVE_LANES)
 }
 
 fn unless_guard(error: WriteError) -> Result<bool> {
@@ -62,7 +72,7 @@ impl Store {
         let bytes = save.statement.as_bytes().len();
         let has_passed = match save.goes_alone {
             true => has_passed(&self.db.write(update_command(&self.rules.collection, [save.statement])).await?)?,
-            false => self.saver.call((), save.statement, bytes).await?,
+            false => self.saver.call(lane_of(before)?, save.statement, bytes).await?,
         };
         if has_passed { Ok(()) } else { Err(self.why_not(before).await) }
     }
@@ -89,12 +99,12 @@ struct Saver {
 }
 
 impl Batcher for Saver {
-    type Key = ();
+    type Key = u64;
     type Call = RawDocumentBuf;
     /// Whether it passed its guard.
     type Answer = bool;
 
-    async fn run(&self, _: &(), statements: Vec<RawDocumentBuf>) -> Result<Vec<Result<bool>>> {
+    async fn run(&self, _: &u64, statements: Vec<RawDocumentBuf>) -> Result<Vec<Result<bool>>> {
         let mut answers = vec![Ok(true); statements.len()];
         for error in self.db.write(update_command(&self.collection, statements)).await?.write_errors() {
             let index = error.index;

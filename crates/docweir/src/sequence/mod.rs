@@ -8,7 +8,7 @@
 //! # let weir = docweir::Weir::connect(&std::env::var("DOCWEIR_EXAMPLE_URI").unwrap()).await?;
 //! let orders = weir.sequence("orders").numbering("orders", "no").seed_from("orders", "no").open().await?;
 //! assert_eq!(orders.insert(&doc! {"total": 5}).await?.number, 1);
-//! assert_eq!(orders.scope("eu").take(100).await?, 1..=100);
+//! assert_eq!(orders.take(100).await?, 2..=101);
 //! # Ok(())
 //! # }
 //! ```

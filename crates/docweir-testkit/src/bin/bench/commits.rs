@@ -11,10 +11,8 @@ use crate::tables::{Orders, object_id_key};
 const ROWS: u64 = 50_000;
 const CHANGES: usize = 300;
 
-/// A figure that Linux keeps about this process.
 fn own(file: &str, name: &str) -> u64 {
-    let text = std::fs::read_to_string(format!("/proc/self/{file}")).unwrap();
-    text.split_once(name).unwrap().1.split_whitespace().next().unwrap().parse().unwrap()
+    docweir_testkit::process::figure(std::process::id(), file, name)
 }
 
 fn folder_bytes(folder: String) -> u64 {

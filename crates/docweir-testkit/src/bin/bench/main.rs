@@ -1,15 +1,21 @@
 //! Benchmarks; `scripts/bench` builds and runs them. They read `/proc`, so they need Linux.
 
+mod buffer;
 mod commits;
+mod contest;
 mod latency;
+mod many;
 mod race;
 mod scattered;
+mod shapes;
 mod tables;
+mod tasks;
+mod write;
 
 use std::process::Command;
 
-const USAGE: &str =
-    "usage: scripts/bench race [DOCUMENTS [CHANGES]] | commits [COUNT] | scattered [ROWS] | latency [SECONDS]";
+const USAGE: &str = "usage: scripts/bench race [DOCUMENTS [CHANGES]] | commits [COUNT] | scattered [ROWS] \
+    | shapes [MEGABYTES [NAME...]] | latency [SECONDS] | many [COLLECTIONS [DOCUMENTS]] | tasks [DOCUMENTS] | write [SECONDS] | buffer [SECONDS [BACKLOG]]";
 
 #[tokio::main]
 async fn main() {
@@ -20,6 +26,11 @@ async fn main() {
         Some("commits") => commits::run(number(1, 10_000)).await,
         Some("scattered") => scattered::run(number(1, 10_000_000)).await,
         Some("latency") => latency::run(number(1, 60)).await,
+        Some("shapes") => shapes::run(number(1, 500), words.get(2..).unwrap_or_default()).await,
+        Some("many") => many::run(number(1, 200), number(2, 9_000_000)).await,
+        Some("tasks") => tasks::run(number(1, 4_000_000)).await,
+        Some("write") => write::run(number(1, 2)).await,
+        Some("buffer") => buffer::run(number(1, 2), number(2, 10_000_000)).await,
         _ => panic!("{USAGE}"),
     }
 }

@@ -20,13 +20,13 @@ fn fastest(runs: impl Iterator<Item = Measured>) -> Measured {
     runs.min_by(|a, b| a.seconds.total_cmp(&b.seconds)).unwrap()
 }
 
-async fn settled_time(database: &Database) -> Timestamp {
+pub async fn settled_time(database: &Database) -> Timestamp {
     let reply = database.client().database("admin").run_command(doc! {"fsync": 1}).await.unwrap();
     reply.get_timestamp("operationTime").unwrap()
 }
 
 /// The least that a tool which looks up each updated document has to do: it throws the events away.
-async fn bare_stream(database: &Database, after: Timestamp) -> f64 {
+pub async fn bare_stream(database: &Database, after: Timestamp) -> f64 {
     let start = Timestamp { increment: after.increment + 1, ..after };
     let stage = doc! {"$changeStream": {"fullDocument": "updateLookup", "startAtOperationTime": start}};
     let (started, command) = (Instant::now(), doc! {"aggregate": "t", "pipeline": [stage], "cursor": {}});
