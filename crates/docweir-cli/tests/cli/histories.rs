@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::time::{Duration, Instant};
 
 use bson::{Document, doc};
+use docweir_testkit::eventually;
 use docweir_testkit::http::Http;
 use docweir_testkit::mongo::Cluster;
 use docweir_testkit::workload::documents;
@@ -120,12 +121,16 @@ async fn numbers_and_updates(mut cluster: Cluster, shard: impl AsyncFn(&Rig)) {
     let sections = "[sequences.ordered]\n[sequences.cached]\nmode = 'cached'\nblock = 10
         [sequences.invoices]\nmode = 'gapless'\nfield = 'no'\n[documents.posts]\nid_type = 'string'";
     let ((mut fleet, clients), is_over) = (Fleet::start(&rig, sections).await, Cell::new(false));
+    let liked = Cell::new(0);
     let mishaps = async {
         let all = [LostReplies, Election, DoubtfulCommits, Kill, LostReplies, Freeze, Election, Kill];
         for (turn, mishap) in all.into_iter().enumerate() {
             strike(&mut cluster, mishap).await;
-            insist(&clients, 0, "POST /v1/sequences/ordered/next", &[], "").await.expect(200);
-            sleep(Duration::from_secs(2)).await;
+            let goal = liked.get() + 100;
+            eventually("updates after a mishap", async || {
+                (liked.get() >= goal).then_some(()).ok_or(format!("{mishap:?}"))
+            })
+            .await;
             fleet.kill(turn % SERVERS).await;
             fleet.freeze((turn + 1) % SERVERS, 1).await;
         }
@@ -134,7 +139,9 @@ async fn numbers_and_updates(mut cluster: Cluster, shard: impl AsyncFn(&Rig)) {
     let caller = async |caller| {
         let mut history = History::default();
         for round in (0..).take_while(|_| !is_over.get()) {
+            let before = history.likes;
             history.call(&clients, caller, round).await;
+            liked.set(liked.get() + history.likes - before);
             sleep(Duration::from_millis(20)).await;
         }
         history
