@@ -30,7 +30,7 @@ const SYNC: [Way; 1] = [("", "sync URI LAKE db.t")];
 const FEATURES: [Way; 5] = [
     SYNC[0],
     (", partitioned", "sync URI LAKE db.t --partition-keys currency"),
-    (", masked", "sync URI LAKE db.t --config MASKS"),
+    (", masked", "sync --config MASKS"),
     (
         ", `mongodb-sync-table`",
         "mongodb-sync-table --warehouse LAKE --database db --table t --mongodb-conf hosts=HOST \
@@ -122,7 +122,9 @@ pub async fn run(megabytes: u64, chosen: &[String]) {
         let before = settled_time(&database).await;
         let folder = |name: &str| scratch.path().join(name).display().to_string();
         let masks =
-            "[sync]\nmask_key = '0123456789abcdef'\n[sync.tables.'db.t']\nhash = ['email']\ndrop = ['address.street']";
+            format!(
+"[mongodb]\nuri = {uri:?}\n[sync]\nwarehouse = {:?}\ncollections = ['db.t']\nmask_key = '0123456789abcdef'
+            [sync.tables.'db.t']\nhash = ['email']\ndrop = ['address.street']", folder("masked"));
         std::fs::write(folder("masks"), masks).unwrap();
         let words = |way: usize| {
             let line = ways[way].1.replace("URI", &uri).replace("HOST", &cluster.nodes[0].host());
