@@ -57,5 +57,5 @@ async fn a_sharded_collection_converges_and_twins_stop_only_their_table() {
     rig.verify(&[&rig.full("c")]).await.ok();
 
     std::fs::remove_dir_all(rig.folder("twins")).unwrap();
-    rig.try_sync(&[&rig.full("twins")]).await.fails_with(&["two shards hold a document with the _id 1"]);
+    rig.try_sync(&[&rig.full("twins")]).await.fails_with(&["two shards or collections hold a document with the _id 1"]);
 }
