@@ -19,7 +19,19 @@ need_mongod() {
 }
 
 need_mongodump() {
-    _have mongodump || _conda_programs mongo-tools mongo-tools mongodump mongorestore
+    { _have mongodump && _have mongoimport; } ||
+        _conda_programs database-tools mongo-tools mongodump mongorestore mongoimport
+}
+
+# Runs a command in a network namespace that has only loopback.
+isolated() {
+    unshare --map-root-user --net sh -ec 'PATH=$PATH:/usr/sbin:/sbin ip link set lo up; exec "$@"' sh "$@"
+}
+
+need_isolation() {
+    isolated true ||
+        _fail "this needs a network namespace: Linux with unshare (util-linux) and ip (iproute2)," \
+            "and the right to create user namespaces"
 }
 
 need_seaweedfs() {

@@ -19,7 +19,7 @@ public final class RunAction {
 
     private static StreamExecutionEnvironment cluster() {
         Configuration settings = new Configuration();
-        settings.setString("execution.checkpointing.interval", "1 s");
+        settings.setString("execution.checkpointing.interval", System.getProperty("checkpoints", "1s"));
         // A failure must end the process, where a test sees it.
         settings.setString("restart-strategy.type", "none");
         settings.setString("security.delegation.tokens.enabled", "false");
@@ -27,6 +27,6 @@ public final class RunAction {
         settings.setString("taskmanager.bind-host", "127.0.0.1");
         settings.setString("rest.bind-address", "127.0.0.1");
         settings.setString("rest.bind-port", "0");
-        return StreamExecutionEnvironment.createLocalEnvironment(1, settings);
+        return StreamExecutionEnvironment.createLocalEnvironment(Integer.getInteger("parallelism", 1), settings);
     }
 }

@@ -13,6 +13,8 @@ pub enum Action {
     Pass,
     /// Pass it on after this many milliseconds.
     Delay(u64),
+    /// The same, but only if it begins a request, which adds that much to each round trip.
+    Distance(u64),
     /// Close it without passing the request on.
     Cut,
     /// Keep it open and pass nothing more.
@@ -60,15 +62,19 @@ async fn relay(mut client: TcpStream, target_port: u16, rule: Arc<Mutex<Box<Rule
     client.set_nodelay(true)?;
     server.set_nodelay(true)?;
     let ((requests, to_client), (replies, to_server)) = (client.split(), server.split());
-    let loses_reply = Mutex::new(false);
+    let (loses_reply, is_answered) = (Mutex::new(false), Mutex::new(true));
     let on_request = |piece: &mut [u8]| match rule.lock().unwrap()(piece) {
         Action::LoseReply => {
             *loses_reply.lock().unwrap() = true;
             Action::Pass
         }
+        Action::Distance(millis) if std::mem::take(&mut *is_answered.lock().unwrap()) => Action::Delay(millis),
         action => action,
     };
-    let on_reply = |_: &mut [u8]| if *loses_reply.lock().unwrap() { Action::Cut } else { Action::Pass };
+    let on_reply = |_: &mut [u8]| {
+        *is_answered.lock().unwrap() = true;
+        if *loses_reply.lock().unwrap() { Action::Cut } else { Action::Pass }
+    };
     tokio::select! {
         ended = pump(requests, to_server, on_request) => ended,
         ended = pump(replies, to_client, on_reply) => ended,

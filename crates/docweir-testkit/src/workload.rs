@@ -1,11 +1,12 @@
 //! Seeded orders and changes to them, for tests and benchmarks.
 
 use bson::oid::ObjectId;
-use bson::{Bson, DateTime, Document, doc};
+use bson::{Bson, DateTime, Document, RawDocumentBuf, doc};
 use futures::TryStreamExt;
 use mongodb::Collection;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
+use tokio::task::JoinSet;
 
 const STATUSES: [&str; 5] = ["new", "paid", "packed", "shipped", "returned"];
 /// 2026-01-01
@@ -98,14 +99,17 @@ impl Orders {
     }
 
     pub async fn insert(&mut self, count: u64) -> mongodb::error::Result<()> {
-        let end = self.made + count;
+        let (end, mut sent) = (self.made + count, JoinSet::new());
         while self.made < end {
             let numbers = self.made..end.min(self.made + 5000);
             self.made = numbers.end;
-            let orders: Vec<_> = numbers.map(|n| (self.body)(&mut self.rng, (self.key)(n), n)).collect();
-            self.collection.insert_many(orders).ordered(false).await?;
+            let order = |n| RawDocumentBuf::try_from((self.body)(&mut self.rng, (self.key)(n), n)).unwrap();
+            let (orders, collection): (Vec<_>, _) = (numbers.map(order).collect(), self.collection.clone_with_type());
+            // The next batch is made while the server stores this one.
+            sent.join_next().await.map_or(Ok(()), Result::unwrap)?;
+            sent.spawn(async move { Collection::<RawDocumentBuf>::insert_many(&collection, orders).await.map(drop) });
         }
-        Ok(())
+        sent.join_next().await.map_or(Ok(()), Result::unwrap)
     }
 
     /// Updates orders chosen at random, some of which may be gone.
@@ -120,7 +124,12 @@ impl Orders {
     pub async fn churn(&mut self, count: u64) -> mongodb::error::Result<()> {
         self.update(count * 7 / 10).await?;
         self.insert(count / 5).await?;
-        self.write("delete", "deletes", count / 10, |id, _| doc! {"q": {"_id": id}, "limit": 1}).await
+        self.delete(count / 10).await
+    }
+
+    /// Deletes orders chosen at random, some of which may be gone.
+    pub async fn delete(&mut self, count: u64) -> mongodb::error::Result<()> {
+        self.write("delete", "deletes", count, |id, _| doc! {"q": {"_id": id}, "limit": 1}).await
     }
 
     async fn write(

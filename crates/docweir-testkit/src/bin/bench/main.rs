@@ -1,10 +1,15 @@
 //! Benchmarks; `scripts/bench` builds and runs them. They read `/proc`, so they need Linux.
 
+mod bed;
 mod buffer;
+mod commands;
 mod commits;
 mod contest;
+mod features;
+mod java_action;
 mod latency;
 mod many;
+mod olake;
 mod race;
 mod scattered;
 mod shapes;
@@ -14,25 +19,33 @@ mod write;
 
 use std::process::Command;
 
-const USAGE: &str = "usage: scripts/bench race [DOCUMENTS [CHANGES]] | commits [COUNT] | scattered [ROWS] \
-    | shapes [MEGABYTES [NAME...]] | latency [SECONDS] | many [COLLECTIONS [DOCUMENTS]] | tasks [DOCUMENTS] | write [SECONDS] | buffer [SECONDS [BACKLOG]]";
-
+const USAGE: &str = "usage: scripts/bench [race [DOCUMENTS [CHANGES]] | shapes [MEGABYTES [NAME...]] \
+    | features [DOCUMENTS [NAME...]] | commands [MESSAGES] | write [SECONDS] | buffer [SECONDS [BACKLOG]] \
+    | commits [COUNT] | scattered [ROWS] | latency [SECONDS] | many [COLLECTIONS [DOCUMENTS]] | tasks [DOCUMENTS]]";
 #[tokio::main]
 async fn main() {
     let words: Vec<_> = std::env::args().skip(1).collect();
     let number = |at: usize, usual| words.get(at).map_or(usual, |word: &String| word.parse().expect(USAGE));
-    match words.first().map(String::as_str) {
-        Some("race") => race::run(number(1, 1_000_000), number(2, 300_000)).await,
-        Some("commits") => commits::run(number(1, 10_000)).await,
-        Some("scattered") => scattered::run(number(1, 10_000_000)).await,
-        Some("latency") => latency::run(number(1, 60)).await,
-        Some("shapes") => shapes::run(number(1, 500), words.get(2..).unwrap_or_default()).await,
-        Some("many") => many::run(number(1, 200), number(2, 9_000_000)).await,
-        Some("tasks") => tasks::run(number(1, 4_000_000)).await,
-        Some("write") => write::run(number(1, 2)).await,
-        Some("buffer") => buffer::run(number(1, 2), number(2, 10_000_000)).await,
+    let names = words.get(2..).unwrap_or_default();
+    match words.first().expect(USAGE).as_str() {
+        "race" => race::run(number(1, 1_000_000), number(2, 300_000)).await,
+        "shapes" => shapes::run(number(1, 500), names).await,
+        "features" => features::run(number(1, 1_000_000), names).await,
+        "commands" => commands::run(&[10_000, 10, 1].map(|share| number(1, 10_000_000) / share)).await,
+        "write" => write::run(number(1, 2)).await,
+        "buffer" => buffer::run(number(1, 2), number(2, 10_000_000)).await,
+        "commits" => commits::run(number(1, 10_000)).await,
+        "scattered" => scattered::run(number(1, 10_000_000)).await,
+        "latency" => latency::run(number(1, 60)).await,
+        "many" => many::run(number(1, 200), number(2, 9_000_000)).await,
+        "tasks" => tasks::run(number(1, 4_000_000)).await,
         _ => panic!("{USAGE}"),
     }
+}
+
+/// With no part of a name given, all are.
+fn is_chosen(name: &str, parts: &[String]) -> bool {
+    parts.is_empty() || parts.iter().any(|part| name.to_lowercase().contains(&part.to_lowercase()))
 }
 
 /// The binary that was built beside this one.

@@ -1,67 +1,55 @@
-//! The first copy beside `mongodump`, the catch-up beside a bare `updateLookup` stream, and `verify`.
+//! The first copy and the catch-up of the usual orders, beside the yardsticks and the peers.
 
-use std::process::Command;
-use std::time::{Duration, Instant};
+use docweir_testkit::workload::{object_id, order};
 
-use bson::{Timestamp, doc};
-use docweir_testkit::mongo::Cluster;
-use docweir_testkit::process::{Measured, Scratch, measure};
-use docweir_testkit::workload::{Orders, object_id};
-use futures::TryStreamExt;
-use mongodb::Database;
+use crate::bed::{Bed, Cost, table_totals};
+use crate::java_action;
+use crate::olake::OLake;
 
-use crate::docweir;
-
-fn report(what: &str, run: &Measured) {
-    println!("| {what} | {:.2} | {:.2} | {} |", run.seconds, run.cpu_seconds, run.peak_mib);
-}
-
-fn fastest(runs: impl Iterator<Item = Measured>) -> Measured {
-    runs.min_by(|a, b| a.seconds.total_cmp(&b.seconds)).unwrap()
-}
-
-pub async fn settled_time(database: &Database) -> Timestamp {
-    let reply = database.client().database("admin").run_command(doc! {"fsync": 1}).await.unwrap();
-    reply.get_timestamp("operationTime").unwrap()
-}
-
-/// The least that a tool which looks up each updated document has to do: it throws the events away.
-pub async fn bare_stream(database: &Database, after: Timestamp) -> f64 {
-    let start = Timestamp { increment: after.increment + 1, ..after };
-    let stage = doc! {"$changeStream": {"fullDocument": "updateLookup", "startAtOperationTime": start}};
-    let (started, command) = (Instant::now(), doc! {"aggregate": "t", "pipeline": [stage], "cursor": {}});
-    let mut batches = database.run_cursor_command(command).max_time(Duration::from_millis(1)).batch().await.unwrap();
-    while !batches.try_next().await.unwrap().unwrap().doc_slices().unwrap().is_empty() {}
-    started.elapsed().as_secs_f64()
-}
+const LAKES: [&str; 3] = ["first", "second", "third"];
 
 pub async fn run(documents: u64, changes: u64) {
-    let cluster = Cluster::replica_set(1, &["--oplogSize", "8000", "--wiredTigerCacheSizeGB", "4"]).await;
-    let (database, uri, scratch) = (cluster.client().await.database("db"), cluster.uri(), Scratch::default());
-    let mut orders = Orders::new(database.collection("t"), object_id);
-    orders.insert(documents).await.unwrap();
-    settled_time(&database).await;
-    let folder = |name: &str| scratch.path().join(name).display().to_string();
-    let sync = |mode: &str| measure(&docweir(&["sync", &uri, &folder(mode), "db.t", "--once", "--changes", mode]));
-    let modes = ["oplog", "stream"];
+    let mut bed = Bed::new("4", object_id, order).await;
+    let olake = std::env::var("OLAKE").ok().map(OLake);
+    bed.orders.insert(documents).await.unwrap();
+    bed.settle().await;
+    let sync = |bed: &Bed, lake, more| bed.docweir(&format!("sync URI {} db.t --once {more}", bed.folder(lake)));
 
-    println!("| {documents} orders, {changes} changes | Seconds | Own CPU s | Peak MiB |");
-    let dump =
-        |_| measure(Command::new("mongodump").args(["--quiet", "--uri", &uri, "--db", "db", "--out", &folder("dump")]));
-    report("mongodump", &fastest(modes.iter().map(dump)));
-    report("first copy", &fastest(modes.into_iter().map(sync)));
-    let verify = |mode: &str| measure(&docweir(&["verify", &uri, &folder(mode), "db.t"]));
-    report("verify", &fastest(modes.into_iter().map(verify)));
-
-    let before = settled_time(&database).await;
-    orders.churn(changes).await.unwrap();
-    settled_time(&database).await;
-    println!("| bare stream | {:.2} | | |", bare_stream(&database, before).await);
-    for mode in modes {
-        report(&format!("catch-up from the {mode}"), &sync(mode));
-        verify(mode);
+    Cost::heading(&format!("Copy of {documents} orders; the ratio is to docweir's time"));
+    let (dumps, copies): (Vec<_>, Vec<_>) = LAKES.map(|lake| (bed.dump(), sync(&bed, lake, ""))).into_iter().unzip();
+    let ours = Cost::fastest(copies);
+    let report = |cost: Cost, what| cost.report(what, cost.seconds / ours.seconds);
+    report(Cost::fastest(dumps), "`mongodump`");
+    report(ours, "docweir");
+    if let Some(olake) = &olake {
+        olake.prepare(&bed).await;
+        report(olake.sync(&bed), "OLake");
     }
-    orders.update(1000).await.unwrap();
-    report("1,000 scattered updates", &sync("oplog"));
-    report("nothing to do", &sync("oplog"));
+    report(java_action::copy(&bed), "Java action");
+
+    let before = bed.settle().await;
+    let since = java_action::next_second().await;
+    // Deletes go first, because both peers stop at an update whose document is gone by the time of its lookup.
+    bed.orders.delete(changes / 10).await.unwrap();
+    bed.orders.update(changes * 7 / 10).await.unwrap();
+    bed.orders.insert(changes / 5).await.unwrap();
+    bed.settle().await;
+    let totals = bed.totals().await;
+
+    Cost::heading(&format!("Catch-up on {changes} changes; the ratio is to docweir's time"));
+    let ours = Cost::fastest([sync(&bed, LAKES[0], ""), sync(&bed, LAKES[1], "")]);
+    let report = |cost: Cost, what| cost.report(what, cost.seconds / ours.seconds);
+    report(ours, "docweir");
+    report(sync(&bed, LAKES[2], "--changes stream"), "docweir, `--changes stream`");
+    report(bed.bare_stream(before).await, "Bare stream");
+    if let Some(olake) = &olake {
+        report(olake.sync(&bed), "OLake");
+        assert_eq!(OLake::totals(&bed), totals);
+    }
+    let last = object_id(documents + changes / 5 - 1).as_object_id().unwrap();
+    report(java_action::catch_up(&bed, since, &last.to_hex()).await, "Java action");
+    assert_eq!(table_totals(&bed.folder(java_action::LAKE)).await, totals);
+    for lake in LAKES {
+        bed.docweir(&format!("verify URI {} db.t", bed.folder(lake)));
+    }
 }
