@@ -242,6 +242,8 @@ async fn a_buffer_takes_every_form_of_json_and_pushes_back_when_full() {
     http.post("/v1/buffers/b/ops", json!([{"op": "delete", "id": {"$ne": 0}}])).await.fails(400, "invalid");
     http.send("POST /v1/buffers/b/documents", &[], "{}\n{").await.fails(400, "invalid");
     http.send("POST /v1/buffers/b/documents", &[], " ".repeat((8 << 20) + 1)).await.fails(413, "too_large");
+    let encoded = http.send("POST /v1/buffers/b/documents", &[("content-encoding", "compress")], "{}").await;
+    assert!(encoded.fails(415, "invalid")["message"].as_str().unwrap().contains("gzip"));
     http.post("/v1/buffers/b/ops", ops).await.expect(202);
     let refused = http.post("/v1/buffers/b/documents", json!({})).await;
     assert_eq!(

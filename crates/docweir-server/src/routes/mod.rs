@@ -9,10 +9,11 @@ use std::sync::Arc;
 
 use axum::body::Bytes;
 use axum::extract::{DefaultBodyLimit, FromRequest, FromRequestParts, Request, State};
+use axum::http::header::ACCEPT_ENCODING;
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, StatusCode};
 use axum::middleware::{self, Next};
-use axum::response::Response;
+use axum::response::{IntoResponse, Response};
 use axum::{Json, Router};
 use serde::de::DeserializeOwned;
 use tower_http::decompression::RequestDecompressionLayer;
@@ -59,8 +60,18 @@ pub(crate) fn router(app: Arc<App>) -> Router {
         .method_not_allowed_fallback(wrong_method)
         .layer(DefaultBodyLimit::max(body::BYTES_MAX))
         .layer(RequestDecompressionLayer::new())
+        .layer(middleware::map_response(explain_refused_encoding))
         .layer(middleware::from_fn_with_state(app.clone(), guard))
         .with_state(app)
+}
+
+/// The decompression layer refuses with an empty body.
+async fn explain_refused_encoding(response: Response) -> Response {
+    if response.status() != StatusCode::UNSUPPORTED_MEDIA_TYPE {
+        return response;
+    }
+    let message = "the body's Content-Encoding is not supported; send it with gzip, or uncompressed";
+    ([(ACCEPT_ENCODING, "gzip")], Fault::new(response.status(), "invalid", message)).into_response()
 }
 
 async fn guard(State(app): Shared, request: Request, next: Next) -> Answer<Response> {
