@@ -50,12 +50,14 @@ struct Key {
 
 async fn enqueue(
     app: &App,
+    caller: &Caller,
     name: &str,
     Key { key }: Key,
     headers: &HeaderMap,
     bytes: &[u8],
     are_ops: bool,
 ) -> Answer<Accepted> {
+    caller.need(Right::Write, KIND, name)?;
     let messages = app.service.messages(name, body::items(bytes), are_ops).await?;
     Ok((
         StatusCode::ACCEPTED,
@@ -75,8 +77,7 @@ async fn documents(
     headers: HeaderMap,
     Body(bytes): Body,
 ) -> Answer<Accepted> {
-    caller.need(Right::Write, KIND, &name)?;
-    enqueue(&app, &name, key, &headers, &bytes, false).await
+    enqueue(&app, &caller, &name, key, &headers, &bytes, false).await
 }
 
 /// Enqueues `{op, id, doc, update, upsert}`s, where `op` is `insert`, `replace`, `update` or `delete`.
@@ -91,8 +92,7 @@ async fn ops(
     headers: HeaderMap,
     Body(bytes): Body,
 ) -> Answer<Accepted> {
-    caller.need(Right::Write, KIND, &name)?;
-    enqueue(&app, &name, key, &headers, &bytes, true).await
+    enqueue(&app, &caller, &name, key, &headers, &bytes, true).await
 }
 
 /// How a buffer stands.
