@@ -13,12 +13,16 @@ const REST_AFTER_FAILURE: Duration = Duration::from_secs(10);
 const CONFLICTS_MAX: usize = 8;
 
 /// How far the erasure of masked values has come.
-#[derive(Default)]
-struct Erasure {
-    /// This snapshot and the later ones hold none.
-    clean: Option<i64>,
-    problem: Option<String>,
-    is_done: bool,
+#[derive(Clone, Default, PartialEq)]
+enum Erasure {
+    #[default]
+    Unstarted,
+    /// The snapshot `clean` and the later ones hold none. `problem` is what keeps the earlier ones.
+    Rewritten {
+        clean: i64,
+        problem: Option<String>,
+    },
+    Done,
 }
 
 pub struct Upkeep {
@@ -38,7 +42,7 @@ impl Upkeep {
     pub fn tend(&mut self, must_erase: bool) -> bool {
         self.nudge_entries();
         let is_idle = self.running.as_ref().is_none_or(AbortOnDropHandle::is_finished);
-        if is_idle && must_erase && self.erasure.lock().unwrap().is_done {
+        if is_idle && must_erase && *self.erasure.lock().unwrap() == Erasure::Done {
             return true;
         }
         if is_idle && (must_erase || self.table.tidy_is_due() || self.table.due_compaction().is_some()) {
@@ -62,7 +66,10 @@ impl Upkeep {
 
     /// What keeps the erasure from ending.
     pub fn problem(&self) -> Option<String> {
-        self.erasure.lock().unwrap().problem.clone()
+        match &*self.erasure.lock().unwrap() {
+            Erasure::Rewritten { problem, .. } => problem.clone(),
+            Erasure::Unstarted | Erasure::Done => None,
+        }
     }
 
     pub fn catalog_problems(&self) -> Vec<String> {
@@ -105,29 +112,34 @@ impl Upkeep {
 }
 
 async fn run(job: &Job, table: &Table, erasure: Option<&Mutex<Erasure>>) -> Result<(), Error> {
-    let Some(erasure) = erasure.filter(|erasure| !erasure.lock().unwrap().is_done) else {
-        return compact_and_tidy(job, table).await;
+    let outcome = match erasure {
+        Some(erasure) => erase(job, table, erasure).await,
+        None => Ok(()),
     };
-    let outcome = erase(job, table, erasure).await;
     compact_and_tidy(job, table).await.and(outcome)
 }
 
 /// Files are rewritten once. Whatever still holds the old ones only has to let go.
 async fn erase(job: &Job, table: &Table, erasure: &Mutex<Erasure>) -> Result<(), Error> {
-    let known = erasure.lock().unwrap().clean;
+    let known = erasure.lock().unwrap().clone();
     let clean = match known {
-        Some(clean) => clean,
-        None => {
+        Erasure::Unstarted => {
             let _memory = job.budget.compaction.acquire().await;
-            table.drop_hidden_rows().await?
+            let clean = table.drop_hidden_rows().await?;
+            *erasure.lock().unwrap() = Erasure::Rewritten { clean, problem: None };
+            clean
         }
+        Erasure::Rewritten { clean, .. } => clean,
+        Erasure::Done => return Ok(()),
     };
-    erasure.lock().unwrap().clean = Some(clean);
     let blockers = table.erase_before(clean).await?;
-    let problem =
-        blockers.first().map(|blocker| format!("the {blocker} keeps values from before the masks; remove it"));
-    *erasure.lock().unwrap() = Erasure { clean: Some(clean), is_done: problem.is_none(), problem: problem.clone() };
-    problem.map_or(Ok(()), |problem| Err(Error::Refused(problem)))
+    let Some(blocker) = blockers.first() else {
+        *erasure.lock().unwrap() = Erasure::Done;
+        return Ok(());
+    };
+    let problem = format!("the {blocker} keeps values from before the masks; remove it");
+    *erasure.lock().unwrap() = Erasure::Rewritten { clean, problem: Some(problem.clone()) };
+    Err(Error::Refused(problem))
 }
 
 async fn compact_and_tidy(job: &Job, table: &Table) -> Result<(), Error> {
