@@ -10,7 +10,10 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::{Job, Result};
 
 const REST_AFTER_FAILURE: Duration = Duration::from_secs(10);
+/// How many compactions one run may lose to another process.
 const CONFLICTS_MAX: usize = 8;
+/// How often `--once` tries an erasure before it fails.
+const ERASURE_ATTEMPTS_MAX: usize = 8;
 
 /// How far the erasure of masked values has come.
 #[derive(Clone, Default, PartialEq)]
@@ -101,7 +104,7 @@ impl Upkeep {
         let mut attempts = 0;
         while let Err(error) = run(&self.job, &self.table, must_erase.then_some(&self.erasure)).await {
             attempts += 1;
-            if !must_erase || attempts == CONFLICTS_MAX {
+            if !must_erase || attempts == ERASURE_ATTEMPTS_MAX {
                 return Err(error.into());
             }
             // An entry that names the old files may be all that is in the way.
