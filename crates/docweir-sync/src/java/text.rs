@@ -2,7 +2,7 @@
 
 use base64::Engine;
 
-use crate::raw::json::{DEPTH_MAX, Spelling, hex, write_quoted};
+use crate::raw::json::{Append, DEPTH_MAX, Spelling, hex, write_quoted};
 use crate::raw::{Value, fields, kind};
 
 /// Appends a top-level value: a string as itself, and anything else as JSON.
@@ -40,17 +40,14 @@ struct Writer<'a> {
     out: &'a mut Vec<u8>,
 }
 
-impl Writer<'_> {
+impl Append for Writer<'_> {
     #[inline]
-    fn put(&mut self, text: &str) -> &mut Self {
-        self.out.extend_from_slice(text.as_bytes());
-        self
+    fn buffer(&mut self) -> &mut Vec<u8> {
+        self.out
     }
+}
 
-    fn integer(&mut self, value: impl itoa::Integer) -> &mut Self {
-        self.put(itoa::Buffer::new().format(value))
-    }
-
+impl Writer<'_> {
     #[inline]
     fn string(&mut self, text: &[u8]) -> &mut Self {
         write_quoted(self.out, text, Spelling::Jackson);

@@ -93,21 +93,33 @@ fn needs_escape(byte: u8) -> bool {
     (byte < 0x20) | (byte == b'"') | (byte == b'\\')
 }
 
-struct Writer<'a, const KEY: bool> {
-    out: &'a mut Vec<u8>,
-}
+/// What the writers of JSON share: appending text, in a chain of calls.
+pub trait Append {
+    fn buffer(&mut self) -> &mut Vec<u8>;
 
-impl<const KEY: bool> Writer<'_, KEY> {
     #[inline]
     fn put(&mut self, text: &str) -> &mut Self {
-        self.out.extend_from_slice(text.as_bytes());
+        self.buffer().extend_from_slice(text.as_bytes());
         self
     }
 
     fn integer(&mut self, value: impl itoa::Integer) -> &mut Self {
         self.put(itoa::Buffer::new().format(value))
     }
+}
 
+struct Writer<'a, const KEY: bool> {
+    out: &'a mut Vec<u8>,
+}
+
+impl<const KEY: bool> Append for Writer<'_, KEY> {
+    #[inline]
+    fn buffer(&mut self) -> &mut Vec<u8> {
+        self.out
+    }
+}
+
+impl<const KEY: bool> Writer<'_, KEY> {
     fn hex(&mut self, bytes: &[u8]) -> &mut Self {
         hex(self.out, bytes);
         self
