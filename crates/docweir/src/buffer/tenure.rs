@@ -147,6 +147,11 @@ impl Tenure {
         self.inner.log.note(self.partition, state).await
     }
 
+    /// After trouble, and until the limit has grown back, inserts go in order, so that a refusal names its message.
+    fn is_careful(&self) -> bool {
+        self.limit < USUAL_MESSAGES
+    }
+
     /// Applies some messages, or buries one. False if the lease is lost.
     async fn step(&mut self, feed: &mut Feed, mut session: Option<&mut ClientSession>) -> Result<bool> {
         let (inner, from, is_exact) = (self.inner.clone(), feed.offset, session.is_some());
@@ -174,7 +179,7 @@ impl Tenure {
         let mut applied = if is_exact || inserts > 0 || messages.is_empty() {
             messages.truncate(if is_exact { usize::MAX } else { inserts });
             let pending: Vec<_> = messages.iter().copied().map(Some).collect();
-            inner.apply(session.as_deref_mut(), cursor(pending.len()), &pending, self.limit < USUAL_MESSAGES).await?
+            inner.apply(session.as_deref_mut(), cursor(pending.len()), &pending, self.is_careful()).await?
         } else {
             let message = "the target takes no transactions, so only inserts can be applied".into();
             Applied::Refused(WriteError { index: 0, code: ILLEGAL_OPERATION, message })
@@ -206,7 +211,7 @@ impl Tenure {
             }
             Applied::Refused(error) if error.index > 0 => error.index,
             // Only an ordered attempt shows that no later message is to blame.
-            Applied::Refused(_) if self.limit >= USUAL_MESSAGES && is_exact && messages.len() > 1 => {
+            Applied::Refused(_) if !self.is_careful() && is_exact && messages.len() > 1 => {
                 self.limit = 1;
                 0
             }
