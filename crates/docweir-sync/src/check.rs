@@ -105,8 +105,7 @@ impl Job {
         let rate = self.settings.read_bytes_per_second.unwrap_or(u64::MAX).min(COPY_BYTES_PER_SECOND);
         outlook.copy_seconds =
             outlook.tables.iter().filter(|table| table.is_new).map(|table| table.bytes).sum::<u64>().div_ceil(rate);
-        if let Some(source) = feeds.values().flatten().next().filter(|_| self.source.topology() != Topology::Standalone)
-        {
+        if let Some(source) = feeds.values().flatten().next().filter(|_| self.has_log()) {
             match self.log_window(&source.name, self.source.tip().await?.time).await {
                 Ok(window) => outlook.oplog_window_seconds = Some(window),
                 Err(error) => outlook.problems.push(format!("cannot read changes: {error}")),

@@ -13,7 +13,7 @@ use tokio_util::sync::CancellationToken;
 use crate::budget::Budget;
 use crate::columns::typed_schema;
 use crate::shape::Shape;
-use crate::source::Source;
+use crate::source::{Source, Tip, Topology};
 use crate::{Error, Monitor, Namespace, Result, Settings};
 
 /// How far the unfinished copies and comparisons have come, in documents.
@@ -109,6 +109,15 @@ impl Job {
     /// A table that was written under another recipe has to be reconciled.
     pub(crate) fn recipe(&self, source: &Namespace) -> Option<String> {
         self.settings.dialect().map(|dialect| dialect.recipe()).or_else(|| self.shape(source).recipe())
+    }
+
+    pub(crate) fn has_log(&self) -> bool {
+        self.source.topology() != Topology::Standalone
+    }
+
+    /// The end of the source's log, if it keeps one.
+    pub(crate) async fn log_tip(&self) -> Result<Option<Tip>> {
+        Ok(if self.has_log() { Some(self.source.tip().await?) } else { None })
     }
 
     /// The progress of copies and comparisons, for a display to poll.

@@ -9,7 +9,7 @@ use crate::checkpoint::Pass;
 use crate::columns::{Converter, removals};
 use crate::follow::opening;
 use crate::raw::Value;
-use crate::source::{Collection, Documents, IdRange, Survey, Topology};
+use crate::source::{Collection, Documents, IdRange, Survey};
 use crate::transfer::{RANGE_BYTES_MIN, divide};
 use crate::{Checkpoint, Error, Job, Result};
 
@@ -55,8 +55,7 @@ impl Job {
         }
         opening::adapt(self, &table, &source.name).await?;
         let reign = self.source.reign().await?;
-        let position =
-            if self.source.topology() == Topology::Standalone { None } else { Some(self.source.tip().await?.time) };
+        let position = self.log_tip().await?.map(|tip| tip.time);
         // After the time, so that a later replacement shows in the log.
         let sources = vec![self.source.collection(&source.name).await?];
         self.share_masks(name, &sources[0]).await?;

@@ -6,7 +6,6 @@ use docweir_paimon::Table;
 
 use super::{Done, Plan};
 use crate::columns::Converter;
-use crate::source::Topology;
 use crate::transfer::{Moved, Sink, Transfer, WAVE_MAX, WaveEnd};
 use crate::verify::endure;
 use crate::{Error, Job, Result};
@@ -34,11 +33,7 @@ impl Job {
         while !pass.ranges.is_empty() {
             // The plan's position may be hours old, and a server keeps a snapshot for minutes.
             let wave = async {
-                let at = if self.source.topology() == Topology::Standalone {
-                    None
-                } else {
-                    Some(self.source.tip().await?.time)
-                };
+                let at = self.log_tip().await?.map(|tip| tip.time);
                 let (collections, sink) = ([source.clone()].into(), Sink::Write(draft.clone()));
                 let transfer = Transfer {
                     job: self.clone(),

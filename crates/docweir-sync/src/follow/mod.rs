@@ -20,7 +20,7 @@ use tokio::time::Instant;
 
 use crate::action::Start;
 use crate::discover::TABLES_AT_ONCE;
-use crate::source::{Changes, LogRequest, LogTime, Tip, Topology};
+use crate::source::{Changes, LogRequest, LogTime, Tip};
 use crate::transfer::{WAVE_MAX, WaveEnd};
 use crate::{Error, Job, Phase, Result};
 use follower::Follower;
@@ -48,7 +48,7 @@ struct Loop {
 impl Job {
     /// Copies the chosen collections and keeps their tables equal, until stopped or, with `once`, caught up.
     pub async fn sync(&self) -> Result<()> {
-        if self.source.topology() == Topology::Standalone && !self.settings.once {
+        if !self.has_log() && !self.settings.once {
             return Err(Error::no_log());
         }
         let (mut synced, ()) =
@@ -64,7 +64,7 @@ impl Job {
         }
         let mut names: Vec<_> = feeds.values().flatten().map(|source| source.name.clone()).collect();
         names.sort();
-        let has_goal = self.settings.once && self.source.topology() != Topology::Standalone;
+        let has_goal = self.settings.once && self.has_log();
         let goal = if has_goal { Some(self.source.latest(&names).await?) } else { None };
         let owner = Owner::start(self, &synced).await?;
         let start = match self.settings.action.as_ref().map_or(Start::Copy, |rules| rules.start) {
@@ -152,8 +152,7 @@ impl Loop {
     /// Says whether more work is waiting.
     async fn round(&mut self) -> Result<bool> {
         let began = (Instant::now(), self.job.warehouse.now_ms() / 1000);
-        let has_log = self.job.source.topology() != Topology::Standalone;
-        let tip = if has_log { Some(self.job.source.tip().await?) } else { None };
+        let tip = self.job.log_tip().await?;
         self.notice_source_changes(tip.clone()).await?;
         self.prepare().await;
         let mut is_behind = false;

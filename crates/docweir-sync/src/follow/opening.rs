@@ -11,7 +11,7 @@ use crate::action::Start;
 use crate::columns::{key_kind, removals, typed_schema};
 use crate::java::Dialect;
 use crate::key::KeyKind;
-use crate::source::{Query, Topology};
+use crate::source::Query;
 use crate::{Checkpoint, Error, Job, Namespace, Result};
 
 const LOCATE_MAX: Duration = Duration::from_secs(5);
@@ -175,7 +175,7 @@ pub async fn first_cause(job: &Job, table: &Table, sources: &[Namespace], start:
         };
         return Err(Error::Refused(format!("its folder holds the table of {}; {remedy}", other.name)));
     }
-    let has_log = checkpoint.position.is_some() && job.source.topology() != Topology::Standalone;
+    let has_log = checkpoint.position.is_some() && job.has_log();
     let has_new_source = sources.iter().any(|name| !checkpoint.follows(name));
     let causes = [
         (!has_log, Cause::NoLog),
@@ -195,7 +195,7 @@ async fn unpositioned_cause(job: &Job, table: &Table, sources: &[Namespace], sta
     let (view, settings) = (table.view(), &job.settings);
     let skipping_to = match start {
         // The rows that would be dropped can only come back from the collection.
-        _ if view.state().has_strays() || job.source.topology() == Topology::Standalone => None,
+        _ if view.state().has_strays() || !job.has_log() => None,
         Start::Copy => None,
         Start::Latest => Some(job.source.tip().await?.time),
         Start::At(seconds) => {

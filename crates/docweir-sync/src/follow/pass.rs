@@ -11,7 +11,7 @@ use crate::checkpoint::Pass;
 use crate::columns::{key_kind, removals};
 use crate::key::KeySet;
 use crate::raw::Value;
-use crate::source::{Collection, Documents, LogTime, Survey, Topology};
+use crate::source::{Collection, Documents, LogTime, Survey};
 use crate::transfer::{Moved, Sink, WAVE_MAX, WaveEnd, next_member, plan_pass, split_long_ranges};
 use crate::{Checkpoint, Result};
 
@@ -36,7 +36,7 @@ impl Follower {
         let must_erase = next.must_erase || (has_new_masks && has_held_rows);
         if cause != Cause::OtherEngine {
             let reign = source.reign().await?;
-            let tip = if source.topology() == Topology::Standalone { None } else { Some(source.tip().await?.time) };
+            let tip = self.job.log_tip().await?.map(|tip| tip.time);
             let position = match cause {
                 Cause::SkippedTo(time) => Some(time),
                 Cause::Replaced(time) => tip.max(Some(time)),

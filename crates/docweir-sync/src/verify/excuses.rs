@@ -3,13 +3,13 @@
 use super::{Inspection, KEYS_AT_ONCE};
 use crate::Result;
 use crate::key::{KeySet, SortedKeys};
-use crate::source::{Changes, Topology, read_to_end};
+use crate::source::{Changes, read_to_end};
 
 impl Inspection<'_> {
     /// The keys that the sync will still apply. None if the log cannot bring them to it.
     pub(super) async fn changed_since_position(&self) -> Result<KeySet> {
         let (source, names) = (&*self.job.source, self.checkpoint.source_names());
-        let position = self.checkpoint.position.filter(|_| source.topology() != Topology::Standalone);
+        let position = self.checkpoint.position.filter(|_| self.job.has_log());
         let (Some(after), mut changed) = (position, self.key_set()) else { return Ok(self.key_set()) };
         let fresh = || (Changes::new(self.job.budget.key_bytes / 2), KeySet::new(Some(self.kind), usize::MAX));
         let read = read_to_end(source, &names, after, fresh, |dirty| {
