@@ -12,6 +12,10 @@ const MEMORY_MIN: u64 = 256 * MIB;
 const RESERVED: u64 = 176 * MIB;
 /// One cursor's replies, their Arrow columns, and the row group that they go into.
 const LANE: u64 = 64 * MIB;
+/// Each column of an open file has its own buffers and its own compressor.
+const COLUMN: u64 = 160 << 10;
+/// A document that is larger than a batch is held this many times on its way.
+const COPIES: u64 = 6;
 
 pub(crate) struct Budget {
     /// How many cursors may be open at once.
@@ -35,6 +39,12 @@ impl Budget {
         Ok(Self { lane_count, key_bytes: key_bytes as usize, lanes, compaction: Semaphore::new(1) })
     }
 
+    /// Waits for the lanes that one cursor and its writer fill: several, if the rows are very wide or large.
+    pub async fn writer(&self, columns: usize, document_bytes: u64) -> OwnedSemaphorePermit {
+        let lanes = lanes_filled(columns, document_bytes).min(self.lane_count);
+        self.lanes.clone().acquire_many_owned(lanes as u32).await.expect("the semaphore is never closed")
+    }
+
     /// Waits for one lane, and takes up to `wanted` if they are free.
     pub async fn lanes(&self, wanted: usize) -> OwnedSemaphorePermit {
         let mut held = self.lanes.clone().acquire_owned().await.expect("the semaphore is never closed");
@@ -45,4 +55,8 @@ impl Budget {
         }
         held
     }
+}
+
+pub(crate) fn lanes_filled(columns: usize, document_bytes: u64) -> usize {
+    1 + ((columns as u64 * COLUMN + document_bytes * COPIES + LANE / 2) / LANE) as usize
 }

@@ -16,7 +16,7 @@ use crate::source::{Collection, Documents, IdRange, Query, Topology};
 use crate::{Checkpoint, Error, Job, Result};
 
 /// A cautious figure for two cores, shared with the server.
-const COPY_BYTES_PER_SECOND: u64 = 100_000_000;
+const COPY_BYTES_PER_SECOND: u64 = 60_000_000;
 const WRITES_PER_COMMIT: f64 = 19.0;
 const READS_PER_COMMIT: f64 = 9.0;
 /// An idle table stores its position every ten minutes, with this many writes.

@@ -6,7 +6,7 @@ use std::num::NonZeroU32;
 use docweir_paimon::State;
 use serde::{Deserialize, Serialize};
 
-use crate::source::{Collection, IdRange, LogTime, Survey};
+use crate::source::{Collection, IdRange, LogTime, Place, Survey};
 use crate::{Error, Namespace, Result};
 
 /// Format 2 adds `more_sources`, `recipe`, `removals`, `skipped_copy` and `must_erase`.
@@ -60,6 +60,9 @@ pub(crate) struct Pass {
     pub member: usize,
     /// What is still to be read of it.
     pub ranges: Vec<IdRange>,
+    /// While there is one, it is read in place of the ranges, which stay whole in case it cannot go on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub scan: Option<Scan>,
     /// After the ranges, a reconcile looks for rows without a document. It has passed this key.
     pub swept_to: Option<String>,
     pub documents_read: u64,
@@ -67,10 +70,30 @@ pub(crate) struct Pass {
     pub document_bytes: u64,
 }
 
+/// A copy in the server's natural order.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Scan {
+    /// Nothing at the start.
+    pub place: Option<Place>,
+    /// How many lie before it.
+    pub documents: u64,
+    /// How often the place was lost.
+    pub restarts: u32,
+}
+
 impl Pass {
     pub fn new(survey: &Survey, ranges: Vec<IdRange>, reconciles: bool) -> Self {
         let (documents_estimated, document_bytes) = (survey.documents, survey.bytes / survey.documents.max(1));
-        Self { reconciles, member: 0, ranges, swept_to: None, documents_read: 0, documents_estimated, document_bytes }
+        Self {
+            reconciles,
+            member: 0,
+            ranges,
+            scan: None,
+            swept_to: None,
+            documents_read: 0,
+            documents_estimated,
+            document_bytes,
+        }
     }
 }
 

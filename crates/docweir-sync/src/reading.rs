@@ -4,11 +4,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::stream::BoxStream;
-use futures::{StreamExt, TryStreamExt};
+use futures::{StreamExt, TryFutureExt, TryStreamExt};
 use tokio::time::{Instant, sleep_until};
 
 use crate::shape::Shape;
-use crate::source::{Collection, Documents, LogTime, Query, Survey};
+use crate::source::{Collection, Documents, LogTime, Place, Query, Scanned, Survey};
 use crate::{Job, Namespace, Result};
 
 impl Job {
@@ -24,17 +24,35 @@ impl Job {
         at: Option<LogTime>,
     ) -> Result<BoxStream<'static, Result<Documents>>> {
         let (job, shape) = (self.clone(), self.shape(&collection.name));
-        let admit = move |documents: Documents| {
-            let (allowed_at, documents) = (job.allowed_at(documents.array.len()), shape.rewrite(documents));
-            let stop = job.stop.clone();
-            async move {
-                if let Some(time) = allowed_at {
-                    stop.run_until_cancelled(sleep_until(time)).await;
-                }
-                Ok(documents)
+        Ok(self
+            .source
+            .read(collection, query, at)
+            .await?
+            .and_then(move |documents| job.admit(&shape, documents))
+            .boxed())
+    }
+
+    pub(crate) async fn scan(
+        &self,
+        collection: &Collection,
+        after: Option<&Place>,
+        batch: u32,
+        at: LogTime,
+    ) -> Result<Option<Scanned>> {
+        let (job, shape) = (self.clone(), self.shape(&collection.name));
+        let admit = move |(documents, place)| job.admit(&shape, documents).map_ok(|documents| (documents, place));
+        Ok(self.source.scan(collection, after, batch, at).await?.map(|batches| batches.and_then(admit).boxed()))
+    }
+
+    fn admit(&self, shape: &Shape, documents: Documents) -> impl Future<Output = Result<Documents>> + use<> {
+        let (allowed_at, documents) = (self.allowed_at(documents.array.len()), shape.rewrite(documents));
+        let stop = self.stop.clone();
+        async move {
+            if let Some(time) = allowed_at {
+                stop.run_until_cancelled(sleep_until(time)).await;
             }
-        };
-        Ok(self.source.read(collection, query, at).await?.and_then(admit).boxed())
+            Ok(documents)
+        }
     }
 
     /// When reading may go on after so many bytes, if there is a limit.

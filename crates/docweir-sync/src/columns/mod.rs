@@ -133,6 +133,10 @@ impl Converter {
         key_kind(&shared.layout.schema).ok_or_else(|| Error::Refused("the option docweir.key is damaged".into()))
     }
 
+    pub(crate) async fn columns(&self) -> usize {
+        self.lock().await.layout.schema.columns.len()
+    }
+
     /// Makes room for the fields of a sample, so that the first files need not differ in schema.
     pub async fn prepare(&self, documents: &[&[u8]]) -> Result<()> {
         let mut shared = self.lock().await;

@@ -77,15 +77,17 @@ impl Follower {
         self.converter.prepare(&survey.sample.iter().flat_map(Documents::iter).collect::<Vec<_>>()).await?;
         let view = self.table.view();
         let reconciles = !view.state().files().is_empty();
+        let pass = plan_pass(&survey, self.job.budget.lane_count, reconciles);
         if reconciles {
             tracing::warn!("{name}: reconciling, because {}", cause.describe());
         } else {
-            tracing::info!("{name}: copying about {} documents", survey.documents);
+            let order = if pass.scan.is_some() { ", in natural order" } else { "" };
+            tracing::info!("{name}: copying about {} documents{order}", survey.documents);
         }
         if let Some(reason) = cause.tag().filter(|_| reconciles) {
             tracing::warn!("{name}: the table's previous state is kept as the tag {}", self.table.tag(reason).await?);
         }
-        next.pass = Some(plan_pass(&survey, self.job.budget.lane_count, reconciles));
+        next.pass = Some(pass);
         self.marks = Arc::default();
         self.commit(&self.table.draft(), Moved::default(), next).await
     }

@@ -72,6 +72,12 @@ pub fn hex(out: &mut Vec<u8>, bytes: &[u8]) {
     faster_hex::hex_encode(bytes, &mut out[start..]).expect("the room is exact");
 }
 
+pub fn hex_text(bytes: &[u8]) -> String {
+    let mut text = Vec::new();
+    hex(&mut text, bytes);
+    String::from_utf8(text).expect("hex digits are ASCII")
+}
+
 pub fn unhex(text: &str) -> Option<Vec<u8>> {
     let mut bytes = vec![0; text.len() / 2];
     faster_hex::hex_decode(text.as_bytes(), &mut bytes).ok()?;

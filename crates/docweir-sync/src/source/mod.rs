@@ -119,7 +119,23 @@ pub struct Survey {
     pub ids: Vec<Vec<u8>>,
     /// Some of that sample's documents.
     pub sample: Vec<Documents>,
+    /// Reading it in `_id` order would send the server to its disk for most documents.
+    pub suits_scan: bool,
 }
+
+/// Where a read in natural order has come to.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Place {
+    /// The address of the member that was read.
+    pub member: String,
+    /// As in [`Tip`].
+    pub incarnation: String,
+    /// The member's name for the last document that was read.
+    pub token: String,
+}
+
+/// Batches in natural order, each with the place at its end.
+pub type Scanned = BoxStream<'static, Result<(Documents, Place)>>;
 
 /// A part of a collection, in the order of its `_id` index. Bounds are encoded `_id`s.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -144,9 +160,7 @@ mod hex {
     use serde::{Deserialize, Deserializer, Serializer, de::Error};
 
     pub fn serialize<S: Serializer>(bytes: &[u8], serializer: S) -> Result<S::Ok, S::Error> {
-        let mut text = Vec::new();
-        crate::raw::json::hex(&mut text, bytes);
-        serializer.serialize_str(&String::from_utf8_lossy(&text))
+        serializer.serialize_str(&crate::raw::json::hex_text(bytes))
     }
 
     pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<u8>, D::Error> {
@@ -249,4 +263,9 @@ pub trait Source: Send + Sync + 'static {
         query: Query<'_>,
         at: Option<LogTime>,
     ) -> Result<BoxStream<'static, Result<Documents>>>;
+
+    /// Reads in natural order from one snapshot, at `at` or later. Nothing if it cannot, or not from that place.
+    async fn scan(&self, _: &Collection, _after: Option<&Place>, _batch: u32, _at: LogTime) -> Result<Option<Scanned>> {
+        Ok(None)
+    }
 }

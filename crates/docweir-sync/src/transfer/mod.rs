@@ -1,7 +1,9 @@
-//! Moves documents from the source into data files: by ranges for a copy, and by keys for changes.
+//! Moves documents from the source into data files: by ranges or by a scan for a copy, and by keys for changes.
 
 mod fetch;
+mod lane;
 mod output;
+mod scan;
 mod wave;
 
 use std::sync::Arc;

@@ -8,12 +8,11 @@ use futures::TryStreamExt;
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::output::Output;
-use super::{CHUNK_BYTES, HELD_BYTES_MAX, Moved, Transfer, id_of, twins};
-use crate::checkpoint::Pass;
-use crate::columns::Row;
-use crate::raw::{Value, kind};
-use crate::source::{Collection, Documents, IdRange, Query, Survey};
+use super::lane::Lane;
+use super::{CHUNK_BYTES, Moved, Transfer};
+use crate::checkpoint::{Pass, Scan};
+use crate::raw::kind;
+use crate::source::{Collection, IdRange, Query, Survey};
 use crate::{Error, Job, Namespace, Result};
 
 /// Well inside the five minutes for which a server keeps a snapshot.
@@ -34,7 +33,9 @@ pub fn divide(ids: &[Vec<u8>], parts: usize) -> Vec<IdRange> {
 
 pub fn plan_pass(survey: &Survey, lanes: usize, reconciles: bool) -> Pass {
     let parts = (survey.bytes.div_ceil(RANGE_BYTES_MIN) as usize).min(2 * lanes);
-    Pass::new(survey, divide(&survey.ids, parts), reconciles)
+    // A comparison needs the table's order: scattered keys would each cost it a page too.
+    let scan = (survey.suits_scan && !reconciles).then(Scan::default);
+    Pass { scan, ..Pass::new(survey, divide(&survey.ids, parts), reconciles) }
 }
 
 /// Once a source is read, turns to the next, if there is one.
@@ -58,7 +59,8 @@ fn batch_documents(pass: &Pass) -> u64 {
 pub async fn split_long_ranges(job: &Job, name: &Namespace, pass: &mut Pass, documents: u64) -> Result<()> {
     let (documents, ranges) = (documents.max(batch_documents(pass)), &mut pass.ranges);
     let mut index = 0;
-    while ranges.len() < job.budget.lane_count
+    while pass.scan.is_none()
+        && ranges.len() < job.budget.lane_count
         && let Some(range) = ranges.get(index)
     {
         if let IdRange::Span { from, from_is_read, to } = range.clone()
@@ -105,9 +107,14 @@ impl Transfer {
         // Under a low rate, a whole batch would outlast its wave and keep the other tables waiting.
         let affordable =
             self.job.settings.read_bytes_per_second.map_or(u64::MAX, |rate| rate / 8 / pass.document_bytes.max(1));
-        let (batch, member) = (batch_documents(pass).min(affordable.max(2)) as u32, pass.member);
-        let start =
-            |range: IdRange| AbortOnDropHandle::new(tokio::spawn(self.clone().leg(member, range, batch, end.clone())));
+        let batch = batch_documents(pass).min(affordable.max(2)) as u32;
+        let (member, document_bytes) = (pass.member, pass.document_bytes);
+        if let Some(scan) = pass.scan.clone() {
+            return self.scan(pass, scan, batch, end).await;
+        }
+        let start = |range: IdRange| {
+            AbortOnDropHandle::new(tokio::spawn(self.clone().leg(member, range, batch, document_bytes, end.clone())))
+        };
         let legs: Vec<_> = std::mem::take(&mut pass.ranges).into_iter().map(start).collect();
         let (mut moved, mut failure) = (Moved::default(), None);
         for leg in legs {
@@ -120,14 +127,20 @@ impl Transfer {
         Ok((moved, failure))
     }
 
-    async fn leg(self, member: usize, range: IdRange, batch: u32, end: Arc<WaveEnd>) -> Result<Leg> {
-        let _lane = self.job.budget.lanes(1).await;
-        let mut lane =
-            Lane { transfer: &self, member, output: Output::new(self.sink.clone()), held: vec![], rest: range.clone() };
+    async fn leg(
+        self,
+        member: usize,
+        range: IdRange,
+        batch: u32,
+        document_bytes: u64,
+        end: Arc<WaveEnd>,
+    ) -> Result<Leg> {
+        let _lanes = self.job.budget.writer(self.converter.columns().await, document_bytes).await;
+        let mut lane = Lane::new(&self, member, Some(range.clone()));
         let mut batches = None;
         let stopped = loop {
             // A resumed range's first batch may hold only the document that was read last.
-            if end.has_come(&self.job) && (batches.is_none() || lane.output.moved.documents > 0) {
+            if end.has_come(&self.job) && (batches.is_none() || lane.documents() > 0) {
                 break Ok(false);
             }
             let next = async {
@@ -147,102 +160,7 @@ impl Transfer {
         };
         drop(batches);
         end.note_progress();
-        lane.release().await?;
-        let rest = (!matches!(stopped, Ok(true))).then_some(lane.rest);
-        Ok(Leg { moved: lane.output.finish().await?, rest, failure: stopped.err() })
-    }
-}
-
-/// A batch with its row keys.
-struct Keyed {
-    documents: Documents,
-    /// Leading documents that an earlier wave has read.
-    skipped: usize,
-    texts: String,
-    ends: Vec<usize>,
-}
-
-impl Keyed {
-    fn keys(&self) -> impl Iterator<Item = &str> {
-        let starts = std::iter::once(&0).chain(&self.ends);
-        starts.zip(&self.ends).map(|(start, end)| &self.texts[*start..*end])
-    }
-
-    fn rows(&self) -> impl Iterator<Item = Row<'_>> {
-        self.keys()
-            .zip(self.documents.iter().skip(self.skipped))
-            .map(|(key, document)| Row { key, document: Some(document) })
-    }
-}
-
-struct Lane<'a> {
-    transfer: &'a Transfer,
-    member: usize,
-    output: Output,
-    /// Batches whose keys are not in text order, as integers and collated strings are not.
-    held: Vec<Keyed>,
-    rest: IdRange,
-}
-
-impl Lane<'_> {
-    async fn take(&mut self, documents: Documents) -> Result<()> {
-        // An empty batch counts too: it says that the range held nothing then.
-        self.output.moved.read_later = self.output.moved.read_later.max(documents.read_later);
-        let all: Vec<Value<'_>> = documents.iter().map(id_of).collect::<Result<_>>()?;
-        let Some(last) = all.last() else { return Ok(()) };
-        let kind = self
-            .transfer
-            .converter
-            .key_kind(|| self.transfer.job.settings.key_style().usual(all.iter().copied()))
-            .await?;
-        if self.member > 0 {
-            self.transfer.refuse_twins(self.member, kind, &all).await?;
-        }
-        let text = |id: Value<'_>| {
-            let mut text = Vec::new();
-            kind.write(id, &mut text);
-            text
-        };
-        let mut skipped = 0;
-        if let IdRange::Span { from, from_is_read, .. } = &mut self.rest {
-            if *from_is_read && Value::decode(from).map(text) == Some(text(all[0])) {
-                if self.output.moved.documents > 0 {
-                    return Err(twins(&String::from_utf8_lossy(&text(all[0]))));
-                }
-                skipped = 1;
-            }
-            (*from, *from_is_read) = (last.encoded(), true);
-        }
-        let (mut texts, mut ends) = (Vec::new(), Vec::with_capacity(all.len()));
-        for id in &all[skipped..] {
-            kind.write(*id, &mut texts);
-            ends.push(texts.len());
-        }
-        self.output.moved.documents += ends.len() as u64;
-        self.transfer.job.progress.advance(ends.len() as u64);
-
-        let texts = String::from_utf8(texts).expect("keys are written as UTF-8");
-        let keyed = Keyed { documents, skipped, texts, ends };
-        let goes_on = keyed.keys().next().is_none_or(|first| self.output.continues_with(first));
-        let in_order = self.held.is_empty() && goes_on && keyed.keys().is_sorted();
-        self.held.push(keyed);
-        if in_order || self.held.iter().map(|keyed| keyed.documents.array.len()).sum::<usize>() >= HELD_BYTES_MAX {
-            self.release().await?;
-        }
-        Ok(())
-    }
-
-    async fn release(&mut self) -> Result<()> {
-        let held = std::mem::take(&mut self.held);
-        let mut rows: Vec<_> = held.iter().flat_map(Keyed::rows).collect();
-        rows.sort_unstable_by_key(|row| row.key);
-        if let Some(pair) = rows.windows(2).find(|pair| pair[0].key == pair[1].key) {
-            return Err(twins(pair[0].key));
-        }
-        let mut rest = &rows[..];
-        while !rest.is_empty() {
-            self.output.push(self.transfer.converter.convert(&mut rest).await?).await?;
-        }
-        Ok(())
+        let rest = lane.rest.take().filter(|_| !matches!(stopped, Ok(true)));
+        Ok(Leg { moved: lane.finish().await?, rest, failure: stopped.err() })
     }
 }

@@ -1,6 +1,7 @@
 //! A replica set in memory that remembers every state that it has had.
 
 use std::collections::BTreeMap;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -8,12 +9,12 @@ use async_trait::async_trait;
 use bson::{Bson, Document, doc};
 use docweir_sync::raw::{self, Value};
 use docweir_sync::source::{
-    Changes, Collection, Documents, History, IdRange, Listing, LogRequest, LogTime, Query, Source, Survey, Tip,
-    Topology,
+    Changes, Collection, Documents, History, IdRange, Listing, LogRequest, LogTime, Place, Query, Scanned, Source,
+    Survey, Tip, Topology,
 };
 use docweir_sync::{Checkpoint, Error, Namespace, Result, Selection};
-use futures::StreamExt;
 use futures::stream::{self, BoxStream};
+use futures::{StreamExt, TryStreamExt};
 use rand::RngExt;
 use rand::rngs::StdRng;
 use uuid::Uuid;
@@ -21,9 +22,9 @@ use uuid::Uuid;
 pub const NAMES: [&str; 2] = ["a", "b"];
 
 /// An `_id`'s place in the index, where numbers are one type and strings ignore case.
-type Place = (u8, i64, String);
+type Rank = (u8, i64, String);
 
-fn place(id: &Bson) -> Place {
+fn rank(id: &Bson) -> Rank {
     match id {
         Bson::MinKey => (0, 0, String::new()),
         Bson::Int32(number) => (1, (*number).into(), String::new()),
@@ -46,7 +47,7 @@ fn decode(id: &[u8]) -> Bson {
 #[derive(Clone, Default)]
 struct Contents {
     uuid: Option<Uuid>,
-    documents: BTreeMap<Place, Document>,
+    documents: BTreeMap<Rank, Document>,
 }
 
 type World = [Contents; NAMES.len()];
@@ -78,6 +79,13 @@ impl Inner {
         self.states[&self.now()].clone()
     }
 
+    /// A collection as of `at`, or else as of now and with that time.
+    fn snapshot(&self, collection: &Collection, at: Option<LogTime>) -> Result<(Contents, Option<LogTime>)> {
+        let later = (at < Some(self.oldest_snapshot)).then(|| self.now());
+        let contents = &self.states[&later.or(at).unwrap()][index(&collection.name.collection)];
+        if contents.uuid == collection.uuid { Ok((contents.clone(), later)) } else { Err(Error::Replaced) }
+    }
+
     fn advance(&mut self, world: World, events: Vec<Event>) {
         let now = LogTime { seconds: self.now().seconds + 1, increment: 1 };
         self.states.insert(now, world);
@@ -98,7 +106,7 @@ impl Inner {
         let (which, id) = (self.rng.random_range(0..NAMES.len()), self.id());
         let contents = &mut world[which];
         contents.uuid.get_or_insert_with(|| Uuid::from_u128(self.rng.random()));
-        if let Some(mut old) = contents.documents.remove(&place(&id)) {
+        if let Some(mut old) = contents.documents.remove(&rank(&id)) {
             events.push(Event::Changed(which, old.remove("_id").unwrap()));
         }
         if !deletes {
@@ -108,7 +116,7 @@ impl Inner {
                 self.rng.random::<i32>().into()
             };
             let field = if self.rng.random_ratio(1, 20) { "rare" } else { "n" };
-            contents.documents.insert(place(&id), doc! {"_id": &id, field: value});
+            contents.documents.insert(rank(&id), doc! {"_id": &id, field: value});
             events.push(Event::Changed(which, id));
         }
     }
@@ -176,6 +184,25 @@ impl Model {
         inner.states[&time.unwrap_or(inner.now())][index(name)].documents.values().cloned().collect()
     }
 
+    fn deliver(
+        &self,
+        documents: &[Document],
+        size: usize,
+        later: Option<LogTime>,
+    ) -> BoxStream<'static, Result<Documents>> {
+        let mut batches: Vec<_> = documents.chunks(size).map(|chunk| batch(chunk, later)).collect();
+        if batches.is_empty() {
+            batches.push(batch(&[], later));
+        }
+        batches.last_mut().unwrap().is_last = true;
+        let model = self.clone();
+        let arrive = move |batch| {
+            let model = model.clone();
+            async move { model.travel().await.map(|_| batch) }
+        };
+        stream::iter(batches).then(arrive).boxed()
+    }
+
     /// Lets time pass, in which the world changes, and sometimes fails.
     async fn travel(&self) -> Result<std::sync::MutexGuard<'_, Inner>> {
         let (millis, fails) = {
@@ -192,9 +219,9 @@ fn index(name: &str) -> usize {
 }
 
 fn in_range(contents: &Contents, range: &IdRange) -> Vec<Document> {
-    let holds = |at: &Place| match range {
-        IdRange::Span { from, to, .. } => (place(&decode(from))..place(&decode(to))).contains(at),
-        IdRange::MaxKey => *at == place(&Bson::MaxKey),
+    let holds = |at: &Rank| match range {
+        IdRange::Span { from, to, .. } => (rank(&decode(from))..rank(&decode(to))).contains(at),
+        IdRange::MaxKey => *at == rank(&Bson::MaxKey),
     };
     contents.documents.iter().filter(|(at, _)| holds(at)).map(|(_, document)| document.clone()).collect()
 }
@@ -285,9 +312,16 @@ impl Source for Model {
 
     /// It claims to be large, so that the copy has several ranges of small batches.
     async fn survey(&self, name: &Namespace) -> Result<Survey> {
-        let documents = self.travel().await?.world()[index(&name.collection)].documents.clone();
+        let mut inner = self.travel().await?;
+        let documents = inner.world()[index(&name.collection)].documents.clone();
         let ids = documents.values().map(|document| encode(document.get("_id").unwrap())).collect();
-        Ok(Survey { documents: documents.len() as u64, bytes: 90 << 20, ids, sample: vec![] })
+        Ok(Survey {
+            documents: documents.len() as u64,
+            bytes: 90 << 20,
+            ids,
+            sample: vec![],
+            suits_scan: inner.rng.random(),
+        })
     }
 
     async fn id_within(&self, name: &Namespace, range: &IdRange, skip: u64) -> Result<Option<Vec<u8>>> {
@@ -304,38 +338,52 @@ impl Source for Model {
         if collection.uuid.is_none() {
             return Ok(stream::empty().boxed());
         }
-        let inner = self.travel().await?;
-        let later = (at < Some(inner.oldest_snapshot)).then(|| inner.now());
-        let contents = &inner.states[&later.or(at).unwrap()][index(&collection.name.collection)];
-        if contents.uuid != collection.uuid {
-            return Err(Error::Replaced);
-        }
+        let (contents, later) = self.travel().await?.snapshot(collection, at)?;
         let (documents, size) = match query {
-            Query::Range(range, size) => (in_range(contents, range), size as usize),
+            Query::Range(range, size) => (in_range(&contents, range), size as usize),
             Query::First => (contents.documents.iter().take(1).map(|(_, document)| document.clone()).collect(), 1),
             Query::Keys(keys) => {
-                let places: Vec<_> = keys.ids().map(|id| place(&decode(&id.encoded()))).collect();
+                let ranks: Vec<_> = keys.ids().map(|id| rank(&decode(&id.encoded()))).collect();
                 (
                     contents
                         .documents
                         .iter()
-                        .filter(|(at, _)| places.contains(at))
+                        .filter(|(at, _)| ranks.contains(at))
                         .map(|(_, found)| found.clone())
                         .collect(),
                     100,
                 )
             }
         };
-        let mut batches: Vec<_> = documents.chunks(size).map(|chunk| batch(chunk, later)).collect();
-        if batches.is_empty() {
-            batches.push(batch(&[], later));
-        }
-        batches.last_mut().unwrap().is_last = true;
-        let model = self.clone();
-        let arrive = move |batch| {
-            let model = model.clone();
-            async move { model.travel().await.map(|_| batch) }
+        Ok(self.deliver(&documents, size, later))
+    }
+
+    /// Each restart shuffles the natural order.
+    async fn scan(
+        &self,
+        collection: &Collection,
+        after: Option<&Place>,
+        size: u32,
+        at: LogTime,
+    ) -> Result<Option<Scanned>> {
+        let inner = self.travel().await?;
+        let ((contents, later), restarts) = (inner.snapshot(collection, Some(at))?, inner.restarts);
+        let place = move |id: &Bson| Place {
+            incarnation: restarts.to_string(),
+            token: BuildHasherDefault::<DefaultHasher>::new().hash_one((rank(id), restarts)).to_string(),
+            ..Place::default()
         };
-        Ok(stream::iter(batches).then(arrive).boxed())
+        let mut documents: Vec<_> = contents.documents.into_values().collect();
+        documents.sort_by_key(|document| place(document.get("_id").unwrap()).token);
+        if let Some(after) = after {
+            let is_last_read = |document: &Document| place(document.get("_id").unwrap()) == *after;
+            let Some(last) = documents.iter().position(is_last_read) else { return Ok(None) };
+            documents.drain(..=last);
+        }
+        let placed = move |batch: Documents| {
+            let last = batch.iter().last().map(|document| decode(&raw::get(document, "_id").unwrap().encoded()));
+            (batch, last.map_or_else(Place::default, |id| place(&id)))
+        };
+        Ok(Some(self.deliver(&documents, size as usize, later).map_ok(placed).boxed()))
     }
 }

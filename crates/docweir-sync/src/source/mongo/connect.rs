@@ -19,10 +19,10 @@ impl MongoSource {
     pub async fn connect(uri: &str, reader: Reader) -> Result<Self> {
         let mut options = docweir::uri::parse(uri).await.map_err(Error::Refused)?;
         options.server_selection_timeout.get_or_insert(SELECTION_TIMEOUT);
-        let default_database = options.default_database.clone();
+        let (default_database, is_direct) = (options.default_database.clone(), options.direct_connection == Some(true));
         let client =
             Client::with_options(options).map_err(|error| Error::Refused(docweir::uri::unusable(uri, &error)))?;
-        let mut server = Server::new(client);
+        let mut server = Server::new(client, is_direct);
         let hello = server.command("admin", rawdoc! {"hello": 1}).await?;
         server.wire_version = hello.get_i32("maxWireVersion").unwrap_or(0);
         if server.wire_version < WIRE_VERSION_5_0 {

@@ -5,15 +5,14 @@ use bson::{RawBinaryRef, RawBson, RawDocumentBuf, Timestamp, rawdoc};
 use futures::StreamExt;
 use futures::stream::{self, BoxStream};
 
-use super::catalog;
-use super::server::{Batches, Reply, Server, WIRE_VERSION_6_0};
+use super::failure::Failure;
+use super::server::{Batches, Cursor, Reply, Server, WIRE_VERSION_6_0};
+use super::{catalog, scan};
 use crate::raw::number::Number;
 use crate::raw::{self, Value, kind};
 use crate::source::{Collection, Documents, IdRange, LogTime, Query, Survey, Topology};
 use crate::{Error, Namespace, Result};
 
-/// SnapshotTooOld, SnapshotUnavailable, StaleChunkHistory and MigrationConflict.
-const CANNOT_READ_THEN: [i32; 4] = [239, 246, 250, 272];
 /// A collation can make two sampled keys equal, and the range between them is then empty.
 const EQUAL_BOUNDS: i32 = 51175;
 const NAMESPACE_NOT_FOUND: i32 = 26;
@@ -21,10 +20,19 @@ const NAMESPACE_NOT_FOUND: i32 = 26;
 /// A smaller collection arrives in one batch, which is a better sample.
 const SAMPLE_ABOVE_BYTES: u64 = 2 << 20;
 const SAMPLE_BYTES: u64 = 8 << 20;
+/// Below this size, reading in `_id` order takes a moment wherever the documents lie.
+const SCAN_ABOVE_BYTES: u64 = 32 << 20;
+/// A page holds too few larger documents for the order to matter.
+const SCAN_DOCUMENT_BYTES_MAX: u64 = 8 << 10;
 const SAMPLE_DOCUMENTS: std::ops::RangeInclusive<u64> = 8..=1000;
 
 fn wrap<'a>(name: &str, value: Value<'a>) -> RawDocumentBuf {
     RawDocumentBuf::from_bytes(raw::document([(name, value)])).expect("its length and its end are right")
+}
+
+pub fn any_of<'a>(ids: impl Iterator<Item = Value<'a>>) -> RawDocumentBuf {
+    let ids = raw::document(ids.zip(0..).map(|(id, index): (_, u32)| (index.to_string(), id)));
+    rawdoc! {"_id": wrap("$in", Value { kind: kind::ARRAY, bytes: &ids })}
 }
 
 fn find(server: &Server, name: &Namespace, query: &Query<'_>) -> RawDocumentBuf {
@@ -32,10 +40,7 @@ fn find(server: &Server, name: &Namespace, query: &Query<'_>) -> RawDocumentBuf 
     let key = bson::cstr!("filter");
     match query {
         Query::First => return rawdoc! {"find": name.collection.as_str(), "limit": 1},
-        Query::Keys(keys) => {
-            let ids = raw::document(keys.ids().zip(0..).map(|(id, index): (_, u32)| (index.to_string(), id)));
-            command.append(key, rawdoc! {"_id": wrap("$in", Value { kind: kind::ARRAY, bytes: &ids })});
-        }
+        Query::Keys(keys) => command.append(key, any_of(keys.ids())),
         Query::Range(IdRange::MaxKey, _) => command.append(key, rawdoc! {"_id": {"$in": [RawBson::MaxKey]}}),
         // `$gte` would see one type only; `min` and `max` follow the index across types.
         Query::Range(IdRange::Span { from, to, .. }, _) => {
@@ -50,15 +55,75 @@ fn find(server: &Server, name: &Namespace, query: &Query<'_>) -> RawDocumentBuf 
     command
 }
 
-/// The read concerns to try in turn. Each filters orphans, and only the first reads at `at` itself.
-fn read_concerns(at: Option<LogTime>) -> Vec<RawDocumentBuf> {
-    let Some(at) = at.map(Timestamp::from) else { return vec![rawdoc! {"level": "local"}] };
-    vec![
-        rawdoc! {"level": "snapshot", "atClusterTime": at},
-        rawdoc! {"level": "snapshot", "afterClusterTime": at},
+/// The read concerns to try in turn. Each filters orphans, and only the first reads at the wanted time itself.
+pub struct Concerns(Vec<RawDocumentBuf>);
+
+impl Concerns {
+    pub fn snapshots(at: LogTime) -> Self {
+        let at = Timestamp::from(at);
+        Self(vec![
+            rawdoc! {"level": "snapshot", "atClusterTime": at},
+            rawdoc! {"level": "snapshot", "afterClusterTime": at},
+        ])
+    }
+
+    fn any(at: Option<LogTime>) -> Self {
+        let Some(at) = at else { return Self(vec![rawdoc! {"level": "local"}]) };
         // Capped collections have no snapshots before 8.0.
-        rawdoc! {"level": "majority", "afterClusterTime": at},
-    ]
+        let mut all = Self::snapshots(at);
+        all.0.push(rawdoc! {"level": "majority", "afterClusterTime": Timestamp::from(at)});
+        all
+    }
+}
+
+pub struct Reading {
+    cursor: Cursor,
+    is_later: bool,
+}
+
+impl Reading {
+    pub async fn next(&mut self) -> Result<Option<(Documents, Reply)>> {
+        let Some(reply) = self.cursor.next().await? else { return Ok(None) };
+        let read_later = self.is_later.then(|| read_time(&reply)).transpose()?;
+        Ok(Some((Documents { array: reply.array(), read_later, is_last: reply.is_last() }, reply)))
+    }
+}
+
+/// Runs a `find` on this very collection. The inner error is the server's answer to it.
+pub async fn open(
+    server: &Server,
+    collection: &Collection,
+    mut command: RawDocumentBuf,
+    size: u32,
+    concerns: Concerns,
+) -> Result<Result<Reading, Failure>> {
+    let patience = server.patience(&collection.name);
+    command.append(bson::cstr!("batchSize"), i64::from(size));
+    // Ends a read that waits on a lagging member after we have given up on it.
+    command.append(bson::cstr!("maxTimeMS"), patience.limit().as_millis() as i64 * 4);
+    let checked_uuid = collection.uuid.filter(|_| server.wire_version >= WIRE_VERSION_6_0);
+    if let Some(uuid) = checked_uuid {
+        command.append(
+            bson::cstr!("collectionUUID"),
+            RawBinaryRef { subtype: BinarySubtype::Uuid, bytes: uuid.as_bytes() },
+        );
+    }
+    let mut concerns = concerns.0.into_iter().enumerate().peekable();
+    let opened = loop {
+        let (attempt, concern) = concerns.next().expect("the last attempt ends the loop");
+        let mut command = command.clone();
+        command.append(bson::cstr!("readConcern"), concern);
+        let batches = Batches { size: Some(size), ..Batches::default() };
+        match server.cursor(&collection.name.database, command, batches, &patience).await {
+            Err(failure) if failure.lacks_snapshot() && concerns.peek().is_some() => {}
+            opened => break opened.map(|cursor| Reading { cursor, is_later: attempt > 0 }),
+        }
+    };
+    // On 5.0 a dropped collection reads as an empty one, without an error.
+    if opened.is_ok() && checked_uuid.is_none() && catalog::collection(server, &collection.name).await? != *collection {
+        return Err(Error::Replaced);
+    }
+    Ok(opened)
 }
 
 pub async fn read(
@@ -67,49 +132,21 @@ pub async fn read(
     query: Query<'_>,
     at: Option<LogTime>,
 ) -> Result<BoxStream<'static, Result<Documents>>> {
-    let Some(uuid) = collection.uuid else { return Ok(stream::empty().boxed()) };
+    if collection.uuid.is_none() {
+        return Ok(stream::empty().boxed());
+    }
     let size = match query {
         Query::First => 2,
         Query::Range(_, size) => size,
         Query::Keys(keys) => keys.count() as u32 + 1,
     };
-    let patience = server.patience(&collection.name);
-    let mut command = find(server, &collection.name, &query);
-    command.append(bson::cstr!("batchSize"), i64::from(size));
-    // Ends a read that waits on a lagging member after we have given up on it.
-    command.append(bson::cstr!("maxTimeMS"), patience.limit().as_millis() as i64 * 4);
-    let checks_uuid = server.wire_version >= WIRE_VERSION_6_0;
-    if checks_uuid {
-        command.append(
-            bson::cstr!("collectionUUID"),
-            RawBinaryRef { subtype: BinarySubtype::Uuid, bytes: uuid.as_bytes() },
-        );
-    }
-    let mut concerns = read_concerns(at).into_iter().enumerate().peekable();
-    let (cursor, is_later) = loop {
-        let (attempt, concern) = concerns.next().expect("the last attempt ends the loop");
-        let mut command = command.clone();
-        command.append(bson::cstr!("readConcern"), concern);
-        let batches = Batches { size: Some(size), ..Batches::default() };
-        match server.cursor(&collection.name.database, command, batches, &patience).await {
+    let reading =
+        match open(server, collection, find(server, &collection.name, &query), size, Concerns::any(at)).await? {
             Err(failure) if failure.code() == Some(EQUAL_BOUNDS) => return Ok(stream::empty().boxed()),
-            Err(failure)
-                if failure.code().is_some_and(|code| CANNOT_READ_THEN.contains(&code)) && concerns.peek().is_some() => {
-            }
-            opened => break (opened?, attempt > 0),
-        }
-    };
-
-    // On 5.0 a dropped collection reads as an empty one, without an error.
-    if !checks_uuid && catalog::collection(server, &collection.name).await? != *collection {
-        return Err(Error::Replaced);
-    }
-    let batches = stream::try_unfold(cursor, move |mut cursor| async move {
-        let Some(reply) = cursor.next().await? else { return Ok(None) };
-        let read_later = is_later.then(|| read_time(&reply)).transpose()?;
-        Ok(Some((Documents { array: reply.array(), read_later, is_last: reply.is_last() }, cursor)))
-    });
-    Ok(batches.boxed())
+            opened => opened?,
+        };
+    let next = async |mut reading: Reading| Ok(reading.next().await?.map(|(documents, _)| (documents, reading)));
+    Ok(stream::try_unfold(reading, next).boxed())
 }
 
 fn read_time(reply: &Reply) -> Result<LogTime> {
@@ -154,6 +191,13 @@ pub async fn survey(server: &Server, name: &Namespace) -> Result<Survey> {
             survey.sample.push(Documents { array: reply.array(), read_later: None, is_last: reply.is_last() });
         }
     }
+    let cached = raw::get(stats.as_bytes(), "wiredTiger")
+        .and_then(|engine| engine.get("cache")?.get("bytes currently in the cache")?.as_number()?.exact_integer());
+    survey.suits_scan = server.topology == Topology::ReplicaSet
+        && bytes > SCAN_ABOVE_BYTES
+        && bytes <= documents * SCAN_DOCUMENT_BYTES_MAX
+        && cached.is_some_and(|cached| (cached as u64) < bytes / 4 * 3)
+        && scan::is_scattered(server, name, &survey.ids).await?;
     Ok(survey)
 }
 

@@ -16,6 +16,8 @@ const COLLECTION_UUID_MISMATCH: i32 = 361;
 /// BadValue, FailedToParse, IllegalOperation, CommandNotFound, CommandNotSupported, its twin for views,
 /// BSONObjectTooLarge, and a change stream on a server that has none.
 const NEVER_PASSES: [i32; 8] = [2, 9, 20, 59, 115, 166, 10334, 40573];
+/// SnapshotTooOld, SnapshotUnavailable, StaleChunkHistory and MigrationConflict.
+const CANNOT_READ_THEN: [i32; 4] = [239, 246, 250, 272];
 
 pub enum Failure {
     Driver(mongodb::error::Error),
@@ -33,6 +35,10 @@ impl Failure {
     pub fn code(&self) -> Option<i32> {
         let Self::Driver(error) = self else { return None };
         if let ErrorKind::Command(command) = &*error.kind { Some(command.code) } else { None }
+    }
+
+    pub fn lacks_snapshot(&self) -> bool {
+        self.code().is_some_and(|code| CANNOT_READ_THEN.contains(&code))
     }
 
     /// Whether the server understood the command and will never allow it.

@@ -5,6 +5,7 @@ mod connect;
 mod documents;
 mod failure;
 mod oplog;
+mod scan;
 mod server;
 mod stream;
 
@@ -13,8 +14,8 @@ use bson::rawdoc;
 use futures::stream::BoxStream;
 
 use super::{
-    Changes, Collection, Documents, History, IdRange, Listing, LogRequest, LogTime, Query, Source, Survey, Tip,
-    Topology,
+    Changes, Collection, Documents, History, IdRange, Listing, LogRequest, LogTime, Place, Query, Scanned, Source,
+    Survey, Tip, Topology,
 };
 use crate::{Checkpoint, Error, Namespace, Result, Selection, raw};
 use server::Server;
@@ -66,9 +67,7 @@ fn last_write(hello: &[u8]) -> Result<LogTime> {
 fn incarnation(hello: &[u8]) -> String {
     let process = raw::get(hello, "topologyVersion").and_then(|version| version.get("processId"));
     let term = raw::get(hello, "lastWrite").and_then(|write| write.get("opTime")?.get("t"));
-    let mut text = Vec::new();
-    process.into_iter().chain(term).for_each(|part| raw::json::hex(&mut text, part.bytes));
-    String::from_utf8_lossy(&text).into_owned()
+    process.into_iter().chain(term).map(|part| raw::json::hex_text(part.bytes)).collect()
 }
 
 #[async_trait]
@@ -185,6 +184,16 @@ impl Source for MongoSource {
         at: Option<LogTime>,
     ) -> Result<BoxStream<'static, Result<Documents>>> {
         documents::read(&self.server, collection, query, at).await
+    }
+
+    async fn scan(
+        &self,
+        collection: &Collection,
+        after: Option<&Place>,
+        batch: u32,
+        at: LogTime,
+    ) -> Result<Option<Scanned>> {
+        scan::read(&self.server, collection, after, batch, at).await
     }
 }
 

@@ -7,9 +7,9 @@ use std::time::Duration;
 use bson::RawDocumentBuf;
 use bytes::Bytes;
 use futures::StreamExt;
-use mongodb::Client;
 use mongodb::options::{ReadPreference, SelectionCriteria};
 use mongodb::raw_batch_cursor::{RawBatch, RawBatchCursor};
+use mongodb::{Client, ServerInfo};
 use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -23,10 +23,13 @@ const COMMAND_DEADLINE: Duration = Duration::from_secs(15);
 const CURSOR_DEADLINE: Duration = Duration::from_secs(30);
 const DOUBLINGS_MAX: u32 = 7;
 
+#[derive(Clone)]
 pub struct Server {
     client: Client,
     /// Raw commands ignore the client's own read preference.
     criteria: SelectionCriteria,
+    /// It has one server, whose address may not be the one that it gives itself.
+    is_direct: bool,
     pub topology: Topology,
     pub wire_version: i32,
     /// How often each unfinished read has missed its deadline.
@@ -77,9 +80,17 @@ fn primary() -> SelectionCriteria {
 }
 
 impl Server {
-    pub fn new(client: Client) -> Self {
+    pub fn new(client: Client, is_direct: bool) -> Self {
         let criteria = client.selection_criteria().cloned().unwrap_or(ReadPreference::Primary.into());
-        Self { client, criteria, topology: Topology::Standalone, wire_version: 0, missed: Arc::default() }
+        Self { client, criteria, is_direct, topology: Topology::Standalone, wire_version: 0, missed: Arc::default() }
+    }
+
+    /// The same, but for one member of the replica set.
+    pub fn only(&self, member: &str) -> Self {
+        let (member, is_direct) = (member.to_owned(), self.is_direct);
+        let is_it =
+            move |server: &ServerInfo<'_>| is_direct || server.address().to_string().eq_ignore_ascii_case(&member);
+        Self { criteria: SelectionCriteria::Predicate(Arc::new(is_it)), ..self.clone() }
     }
 
     /// The deadline of the read that `read` names, which its retries share.

@@ -175,7 +175,16 @@ pub async fn probe_cluster(server: &Server) -> Result<(), Failure> {
 pub async fn reaches(server: &Server, name: &Namespace, time: LogTime) -> Result<bool> {
     let pipeline = bson::rawbson!([stream_stage(time, false, false), {"$project": {"_id": 1}}]);
     let command = rawdoc! {"aggregate": 1, "pipeline": pipeline, "cursor": {"batchSize": 1}, "maxTimeMS": 200};
-    match server.cursor(&name.database, command, batches(server, 1), &server.patience(time)).await {
+    let probe = async {
+        let mut cursor = server.cursor(&name.database, command, batches(server, 1), &server.patience(time)).await?;
+        // A router's first reply is empty: its shards read nothing until it asks for more.
+        if server.topology == Topology::Sharded {
+            cursor.next().await?;
+            cursor.next().await?;
+        }
+        Ok::<_, Failure>(())
+    };
+    match probe.await {
         Err(failure) if failure.code() != Some(TIME_LIMIT_EXPIRED) => match Error::from(failure) {
             Error::HistoryLost => Ok(false),
             error => Err(error),
