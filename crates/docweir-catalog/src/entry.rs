@@ -87,7 +87,15 @@ impl Wanted<'_> {
             name: Some(column.name.to_lowercase())
                 .filter(|name| taken.insert(name.clone()))
                 .unwrap_or_else(|| format!("{}_{}", column.name.to_lowercase(), column.id)),
-            kind: names::hive_type(column.kind, self.version > 0),
+            kind: match column.declared_length() {
+                // Paimon's connector refuses an entry whose types are not exactly its own.
+                Some((kind @ "CHAR", length @ ..=255) | (kind @ "VARCHAR", length @ ..=65_535))
+                    if self.version == 0 =>
+                {
+                    format!("{}({length})", kind.to_lowercase())
+                }
+                _ => names::hive_type(column.kind, self.version > 0),
+            },
             comment: column.comment.as_deref().map(names::short),
         };
         schema.query_order().map(|index| field(&schema.columns[index])).collect()

@@ -7,10 +7,10 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use hive_metastore::{
-    CheckLockRequest, Database, EnvironmentContext, LockComponent, LockLevel, LockRequest, LockState, LockType,
-    ShowLocksRequest, Table, ThriftHiveMetastoreClient, ThriftHiveMetastoreClientBuilder,
+    CheckLockRequest, Database, EnvironmentContext, GetTableRequest, LockComponent, LockLevel, LockRequest, LockState,
+    LockType, ShowLocksRequest, Table, ThriftHiveMetastoreClient, ThriftHiveMetastoreClientBuilder,
     ThriftHiveMetastoreCreateDatabaseException, ThriftHiveMetastoreGetDatabaseException,
-    ThriftHiveMetastoreGetTableException, UnlockRequest,
+    ThriftHiveMetastoreGetTableReqException, UnlockRequest,
 };
 use pilota::FastStr;
 use tokio::time::{Instant, sleep};
@@ -92,9 +92,12 @@ impl Session {
     }
 
     pub async fn table(&self, name: &Name) -> Result<Option<Table>> {
-        match self.0.get_table(text(&name.database), text(&name.table)).await {
-            Ok(MaybeException::Exception(ThriftHiveMetastoreGetTableException::O2(_))) => Ok(None),
-            reply => answer(reply).map(Some),
+        // Hive 4.0.1 has dropped the plain `get_table`.
+        let request =
+            GetTableRequest { db_name: text(&name.database), tbl_name: text(&name.table), capabilities: None };
+        match self.0.get_table_req(request).await {
+            Ok(MaybeException::Exception(ThriftHiveMetastoreGetTableReqException::O2(_))) => Ok(None),
+            reply => answer(reply).map(|found| Some(found.table)),
         }
     }
 

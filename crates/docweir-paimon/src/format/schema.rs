@@ -27,6 +27,12 @@ pub struct Column {
 }
 
 impl Column {
+    /// The `CHAR(n)` or `VARCHAR(n)` that another program declared a key or partition column as.
+    pub fn declared_length(&self) -> Option<(&str, u32)> {
+        let (kind, length) = self.declared.as_deref()?.trim_end_matches(NOT_NULL).strip_suffix(')')?.split_once('(')?;
+        kind.ends_with("CHAR").then_some(kind).zip(length.parse().ok())
+    }
+
     /// Whether it is in the primary key.
     pub fn is_required(&self) -> bool {
         self.declared.as_ref().is_some_and(|declared| declared.ends_with(NOT_NULL))

@@ -1,6 +1,7 @@
 //! Iceberg v2 metadata over the table's own data files, under `metadata/`.
 //!
 //! Version N describes Paimon's snapshot N and holds no history. Its other files start with `N-`.
+//! Where snapshot N changes nothing that Iceberg shows, version N is a copy of the one before.
 
 mod deletes;
 mod manifest;
@@ -20,6 +21,8 @@ use crate::{Error, Result, Store, View};
 use manifest::{Content, Entry, ManifestFile};
 
 const HINT: &str = "metadata/version-hint.text";
+/// The idle commits of a week.
+const GAP_MAX: i64 = 1000;
 const DATA_MANIFESTS_MAX: usize = 8;
 
 /// How a commit differs from the state before it.
@@ -102,6 +105,9 @@ impl Mirror {
             // Another engine has rolled the table back, and Java's readers would walk on to these.
             store.delete((wanted + 1..=later).map(metadata_path).collect::<Vec<_>>()).await?;
         }
+        if let Some(current) = current.filter(|current| (2..=GAP_MAX).contains(&(wanted - current))) {
+            fill_gap(store, current, wanted).await?;
+        }
         let published = match (published, current) {
             (None, Some(current)) => Published::load(store, current).await?,
             (known, _) => known,
@@ -116,6 +122,16 @@ impl Mirror {
         *self = Self { version: Some(wanted), published: next };
         Ok(())
     }
+}
+
+/// A Java reader that has opened the folder finds later versions by counting on, and stops at a missing one.
+async fn fill_gap(store: &Store, from: i64, to: i64) -> Result<()> {
+    let Some(json) = store.get(&metadata_path(from)).await? else { return Ok(()) };
+    let paths: Vec<_> = (from + 1..to).map(metadata_path).collect();
+    for some in paths.chunks(32) {
+        try_join_all(some.iter().map(|path| store.create(path, json.clone()))).await?;
+    }
+    Ok(())
 }
 
 async fn records<T: DeserializeOwned>(store: &Store, url: &str) -> Result<Option<Vec<T>>> {
@@ -207,6 +223,9 @@ pub(crate) async fn expire(store: &Store, earliest: i64) -> Result<()> {
     // The hinted version may be older than others that a crash left without a hint.
     let bound = version(store).await?.map_or(earliest, |hinted| hinted.min(earliest));
     let Some(oldest_kept) = versions.filter(|version| *version <= bound).max() else { return Ok(()) };
+    // A copy needs the files of its original.
+    let json: Option<serde_json::Value> = store.get_json(&metadata_path(oldest_kept)).await?;
+    let oldest_kept = json.and_then(|json| json["current-snapshot-id"].as_i64()).unwrap_or(oldest_kept);
     let Some(manifests) = Published::load(store, oldest_kept).await?.and_then(|kept| kept.manifests) else {
         return Ok(());
     };

@@ -59,7 +59,7 @@ const REFUSED: [&str; 25] = [
 ];
 
 /// They speak only to readers or to people, so a writer has nothing to honour.
-const NOT_FOR_WRITERS: [&str; 10] = [
+const NOT_FOR_WRITERS: [&str; 14] = [
     "docweir.*",
     "scan.*",
     "read.*",
@@ -67,6 +67,10 @@ const NOT_FOR_WRITERS: [&str; 10] = [
     "streaming-read-*",
     "continuous.*",
     "lookup.cache*",
+    "lookup.continuous.*",
+    "consumer-id",
+    "consumer.mode",
+    "consumer.ignore-progress",
     "comment",
     "owner",
     "path",

@@ -13,6 +13,7 @@ const LAYOUT: [(&str, &str); 4] =
     [("bucket", "1"), ("deletion-vectors.enabled", "true"), (LEVELS, "32"), ("file.format", "parquet")];
 
 pub(crate) const LEVELS: &str = "num-levels";
+const RUNS_TRIGGER: &str = "num-sorted-run.compaction-trigger";
 /// A table that may keep nothing on level 0 needs this many levels, or every commit would wait for a merge.
 pub(crate) const LEVELS_MAX: i32 = 32;
 /// Java numbers dynamic buckets with a `short`.
@@ -69,6 +70,7 @@ pub struct Options {
     pub(crate) vectors: bool,
     pub(crate) changelog: Changelog,
     pub(crate) top_level: i32,
+    pub(crate) consumers_expire_after: Option<Duration>,
 }
 
 impl Options {
@@ -94,7 +96,9 @@ impl Options {
             buckets_max: BUCKETS_MAX,
             vectors: false,
             changelog: Changelog::None,
-            top_level: 5,
+            // Java has one level more than this trigger, unless `num-levels` says otherwise.
+            top_level: stored.get(RUNS_TRIGGER).and_then(|runs| runs.trim().parse().ok()).unwrap_or(5).clamp(1, 999),
+            consumers_expire_after: None,
         };
         for (key, value) in stored {
             options
@@ -132,6 +136,9 @@ impl Options {
             "snapshot.num-retained.max" => self.retained_max = count()?,
             "snapshot.expire.limit" => self.expire_limit = count()?,
             "erase_within" => self.erase_within = duration(value).ok_or("give a time such as 14d")?,
+            "consumer.expiration-time" => {
+                self.consumers_expire_after = Some(duration(value).ok_or("give a time such as 1d")?)
+            }
             "bucket" => {
                 self.buckets = match value.parse() {
                     Ok(-1) => Buckets::Dynamic,
@@ -226,6 +233,16 @@ mod tests {
 
     fn refusal(key: &str, value: &str) -> String {
         Options::parse(&[(key.to_owned(), value.to_owned())].into()).unwrap_err().to_string()
+    }
+
+    #[test]
+    fn the_top_level_is_the_one_that_java_reads_as_compacted() {
+        let top = |pairs: &[(&str, &str)]| {
+            Options::parse(&pairs.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect())
+                .unwrap()
+                .top_level
+        };
+        assert_eq!([top(&[]), top(&[(RUNS_TRIGGER, "10")]), top(&[(RUNS_TRIGGER, "10"), (LEVELS, "4")])], [5, 10, 3]);
     }
 
     #[test]

@@ -132,13 +132,20 @@ impl Loader {
     pub async fn files(&self, entries: Vec<Entry>) -> Result<Vec<DataFile>> {
         let (mut buckets, mut files) = (HashMap::new(), Vec::new());
         for Entry { partition, bucket, total_buckets, file, .. } in entries {
-            if file.external_path.is_some() || !file.name.ends_with(".parquet") {
+            // A changelog that Java has compacted ends in `.cc-parquet`.
+            if file.external_path.is_some() || !file.name.ends_with("parquet") {
                 return Err(Error::Refused(format!(
                     "{} is not a Parquet file in the table's folder, and docweir reads no ORC or Avro; sync into a new table",
                     file.name
                 )));
             }
-            let schema = self.schema(file.schema_id).await?;
+            // A branch's own schemas lie elsewhere. Only the partition columns matter here, and they never change.
+            let schema = match self.schema(file.schema_id).await {
+                Err(Error::Refused(_)) => {
+                    self.schema(*self.store.list_numbers("schema").await?.last().unwrap_or(&0)).await?
+                }
+                found => found?,
+            };
             let new = || Arc::new(Bucket::new(&schema, partition.to_vec(), bucket, total_buckets));
             let bucket = buckets.entry((partition.to_vec(), bucket, total_buckets)).or_insert_with(new);
             files.push(DataFile::new(bucket.clone(), file)?);

@@ -74,7 +74,7 @@ impl Table {
 
     /// Opens a table, which is first created with `schema` if it does not exist.
     pub async fn create(warehouse: &Warehouse, name: &TableName, schema: &Schema) -> Result<Self> {
-        let schema = with_enough_levels(schema.clone());
+        let schema = with_needed_options(schema.clone());
         Options::parse(&schema.options)?;
         let store = warehouse.relocation(name).await?.unwrap_or_else(|| warehouse.store.folder(&name.folder()));
         store.create(&schema::path(0), schema.encode(warehouse.now_ms())).await?;
@@ -172,7 +172,7 @@ impl Table {
         let with_options = |view: &View| {
             let mut schema = Schema::clone(&view.schema);
             schema.options.extend(options.clone());
-            with_enough_levels(schema)
+            with_needed_options(schema)
         };
         let view = self.view();
         for (key, value) in options.iter().filter(|(key, _)| Options::is_fixed(key)) {
@@ -186,9 +186,13 @@ impl Table {
     }
 }
 
-fn with_enough_levels(mut schema: Schema) -> Schema {
+fn with_needed_options(mut schema: Schema) -> Schema {
     if Options::parse(&schema.options).is_ok_and(|options| options.lowest_level() > 0) {
         schema.options.insert(LEVELS.to_owned(), LEVELS_MAX.to_string());
+    }
+    if Options::parse(&schema.options).is_ok_and(|options| options.vectors) {
+        // Flink's other kind of lookup join ignores vectors, and takes the row of the lowest level for the newest.
+        schema.options.entry("lookup.cache".to_owned()).or_insert_with(|| "FULL".to_owned());
     }
     schema
 }

@@ -109,9 +109,18 @@ impl Table {
                 writer.expect_nan(column.id);
             }
         }
-        while let Some(stored) = merge.next().await? {
+        // Decoding and encoding cost about the same, so each gets a core.
+        let (sender, mut merged) = tokio::sync::mpsc::channel(2);
+        let reading = tokio::spawn(async move {
+            while let Some(stored) = merge.next().await?
+                && sender.send(stored).await.is_ok()
+            {}
+            Ok::<_, Error>(())
+        });
+        while let Some(stored) = merged.recv().await {
             writer.write_numbered(stored.rows, stored.sequences).await?;
         }
+        reading.await.expect("a merge does not panic")?;
         writer.finish().await
     }
 

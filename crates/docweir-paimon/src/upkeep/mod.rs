@@ -33,6 +33,7 @@ impl Table {
     /// Expires what is due of snapshots and of our own tags, and once a day removes orphaned files.
     pub async fn tidy(&self) -> Result<()> {
         *self.tidied.lock().unwrap() = Some((self.home.now_ms(), self.view().state.id()));
+        self.expire_consumers().await?;
         let dropped_tags = self.drop_own_tags(Urgency::WhenDue).await?;
         self.expire(Urgency::WhenDue).await?;
         if dropped_tags || self.sweep_is_due().await? {

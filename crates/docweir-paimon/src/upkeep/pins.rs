@@ -40,6 +40,11 @@ impl Pin {
         self.path.strip_prefix("tag/tag-").is_some_and(|name| name.starts_with(OURS))
     }
 
+    /// The changelog that it keeps, as a branch's own snapshot does and a tag does not.
+    pub fn changelog(&self) -> Option<&str> {
+        self.snapshot.changelog_manifest_list.as_deref().filter(|_| self.path.contains("/snapshot/"))
+    }
+
     fn blocker(&self) -> Blocker {
         Blocker(match self.path.strip_prefix("branch/branch-") {
             Some(rest) => format!("branch {}", rest.split('/').next().unwrap_or(rest)),
@@ -124,6 +129,16 @@ impl Table {
             }
         }
         Ok(consumers)
+    }
+
+    /// Removes other programs' consumers that have not moved within `consumer.expiration-time`.
+    pub(super) async fn expire_consumers(&self) -> Result<()> {
+        let Some(lifetime) = self.view().options.consumers_expire_after else { return Ok(()) };
+        let (listed, oldest_ms) =
+            (self.store().list("consumer").await?, self.home.now_ms() - lifetime.as_millis() as i64);
+        let still = listed.iter().filter(|file| file.modified_ms < oldest_ms && file.name.starts_with("consumer-"));
+        let paths = still.map(|file| format!("consumer/{}", file.name));
+        self.store().delete(paths.filter(|path| !path.starts_with(OWN_CONSUMER)).collect::<Vec<_>>()).await
     }
 
     /// Says whether it dropped any. A sweep then removes the files that only they needed.

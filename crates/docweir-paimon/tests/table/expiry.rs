@@ -1,4 +1,4 @@
-use docweir_paimon::Error;
+use docweir_paimon::{Error, Schema, View};
 
 use crate::rig::{DAY, HOUR, Rig, commit, keep_up, key, model, put, write};
 
@@ -110,4 +110,42 @@ async fn expiry_after_another_engines_commits_keeps_the_checkpoint() {
     rig.other().await.tidy().await.unwrap();
     assert!(!rig.path("snapshot/snapshot-2").exists());
     assert_eq!(rig.other().await.view().state().checkpoint(), Some("position"));
+}
+
+#[tokio::test]
+async fn only_the_consumers_of_others_expire_and_only_if_the_table_says_so() {
+    for (options, left) in [(&[][..], 2), (&[("consumer.expiration-time", "1 d")], 1)] {
+        let rig = Rig::new(options).await;
+        put(&rig.table, [1], Some(1)).await.unwrap();
+        rig.table.hold("catalog", 1).await.unwrap();
+        std::fs::write(rig.path("consumer/consumer-flink"), r#"{"nextSnapshot":1}"#).unwrap();
+        rig.table.tidy().await.unwrap();
+        assert_eq!(rig.count("consumer"), 2);
+        rig.clock.advance(DAY * 2);
+        rig.table.tidy().await.unwrap();
+        assert_eq!((rig.count("consumer"), rig.table.held_at("catalog").await.unwrap()), (left, Some(1)));
+    }
+}
+
+#[tokio::test]
+async fn a_branch_with_a_schema_of_its_own_keeps_its_files_and_its_changelog() {
+    let rig = Rig::new(&[("changelog-producer", "input")]).await;
+    put(&rig.table, [1], Some(1)).await.unwrap();
+    rig.table.tidy().await.unwrap();
+    let alter = |view: &View| {
+        let mut schema = Schema::clone(view.schema());
+        schema.options.insert("comment".into(), "on a branch".into());
+        schema
+    };
+    rig.table.evolve(alter).await.unwrap();
+    put(&rig.table, [2], Some(1)).await.unwrap();
+    for (folder, file) in [("snapshot", "snapshot-2"), ("schema", "schema-1")] {
+        let branch = rig.path("branch/branch-b").join(folder);
+        std::fs::create_dir_all(&branch).unwrap();
+        std::fs::rename(rig.path(folder).join(file), branch.join(file)).unwrap();
+    }
+    let files = rig.data_files();
+    rig.clock.advance(DAY * 2);
+    rig.other().await.tidy().await.unwrap();
+    assert_eq!((rig.data_files(), rig.contents().await), (files, model([1], 1)));
 }

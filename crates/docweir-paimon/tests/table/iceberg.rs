@@ -59,3 +59,20 @@ async fn upkeep_through_another_address_of_the_folder_deletes_nothing_that_reade
     assert!(!rig.path("metadata/v1.metadata.json").exists());
     assert_eq!(rig.keys("pyiceberg").len(), 3);
 }
+
+#[tokio::test]
+async fn versions_have_no_gaps_and_a_copy_keeps_its_files_through_expiry() {
+    let rig = Rig::new(&[("snapshot.num-retained.min", "2")]).await;
+    put(&rig.table, 0..3, Some(1)).await.unwrap();
+    for _ in 0..3 {
+        put(&rig.table, [], None).await.unwrap();
+    }
+    put(&rig.table, [1], None).await.unwrap();
+    rig.clock.advance(DAY);
+    rig.table.tidy().await.unwrap();
+    let version = |number| std::fs::read(rig.path(&format!("metadata/v{number}.metadata.json"))).unwrap();
+    assert_eq!([2, 3, 4].map(version), [1; 3].map(version));
+    assert_eq!(rig.keys("duckdb"), [key(0), key(2)]);
+    std::fs::write(rig.path("metadata/version-hint.text"), "4").unwrap();
+    assert_eq!(rig.keys("duckdb").len(), 3);
+}

@@ -125,3 +125,8 @@ async fn a_draft_that_another_writer_overtook_is_refused() {
     put(&rig.table, 0..60, Some(4)).await.unwrap();
     assert_eq!(rig.contents().await, model(0..60, 4));
 }
+
+#[tokio::test]
+async fn a_table_with_vectors_asks_for_the_lookup_join_that_obeys_them() {
+    assert_eq!(Rig::new(&[]).await.table.view().schema().options["lookup.cache"], "FULL");
+}
