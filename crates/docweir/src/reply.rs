@@ -4,12 +4,14 @@ use bson::{RawBsonRef, RawDocument, RawDocumentBuf};
 use mongodb::error::ErrorKind;
 
 use crate::Error;
+use crate::singles::ID_INDEX;
 
 pub const DUPLICATE_KEY: i32 = 11000;
-/// Elections, shutdowns, killOp, networks between servers, locks and moving chunks: the same command can succeed later.
-const PASSING: [i32; 29] = [
-    6, 7, 24, 46, 50, 63, 64, 70, 89, 91, 112, 133, 134, 150, 189, 202, 217, 246, 249, 251, 262, 9001, 10107, 11600,
-    11601, 11602, 13388, 13435, 13436,
+/// Elections, shutdowns, killOp, networks between servers, locks, snapshots, overload and moving data: the same
+/// command can succeed later.
+const PASSING: [i32; 41] = [
+    6, 7, 24, 46, 50, 63, 64, 70, 89, 91, 112, 133, 134, 150, 189, 202, 217, 239, 246, 249, 250, 251, 262, 267, 272,
+    319, 358, 402, 406, 407, 412, 433, 449, 9001, 10107, 11600, 11601, 11602, 13388, 13435, 13436,
 ];
 /// Unauthorized and OutOfDiskSpace say nothing against a document.
 const NOT_THE_DOCUMENT: [i32; 3] = [13, 8000, 14031];
@@ -83,8 +85,12 @@ pub struct WriteError {
 impl WriteError {
     /// Whether the unique index of this name turned the document away.
     pub fn collides_on(&self, index: &str) -> bool {
-        self.code == DUPLICATE_KEY
-            && self.message.split_once(" index: ").is_some_and(|(_, rest)| rest.starts_with(&format!("{index} ")))
+        let Some((head, _)) = self.message.split_once(" dup key: ").filter(|_| self.code == DUPLICATE_KEY) else {
+            return false;
+        };
+        // A clustered collection names no index for its `_id`.
+        let named = head.split_once(" index: ").map_or(ID_INDEX, |(_, rest)| rest);
+        named.split(" collation: ").next() == Some(index)
     }
 
     pub fn failure(self) -> Failure {

@@ -27,8 +27,9 @@ const BATCH_TIME_MAX: Duration = Duration::from_secs(3);
 /// Whether an error is the message's own, so that no retry can help. Any other never makes a dead letter.
 fn blames_message(code: i32) -> bool {
     // Wrong values, types and paths, conflicting or immutable fields, validators, indexes, size and nesting.
-    const OWN: [i32; 24] = [
-        2, 9, 14, 15, 28, 40, 52, 53, 54, 55, 56, 57, 61, 66, 72, 121, 171, 224, 241, 10334, 11000, 13026, 13027, 13068,
+    const OWN: [i32; 26] = [
+        2, 9, 14, 15, 28, 34, 40, 52, 53, 54, 55, 56, 57, 61, 66, 72, 121, 171, 201, 224, 241, 10334, 11000, 13026,
+        13027, 13068,
     ];
     // Codes from 15,000 name a place in a check.
     OWN.contains(&code) || (code >= 15_000 && code != 46_841)

@@ -34,7 +34,7 @@ impl Appender {
             return invalid(format!("{collection} has a TTL index, whose deletes would leave gaps; drop it"));
         }
         let guards = |index: &&Document| {
-            let is_whole = !index.contains_key("partialFilterExpression") && !index.contains_key("sparse");
+            let is_whole = !index.contains_key("partialFilterExpression") && !index.get_bool("sparse").unwrap_or(false);
             is_whole
                 && index.get_bool("unique").unwrap_or(false)
                 && index.get_document("key").is_ok_and(|key| key.keys().eq(wanted.iter().copied()))

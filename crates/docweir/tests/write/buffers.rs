@@ -72,6 +72,22 @@ async fn writes_keep_their_order_and_only_the_bad_ones_become_dead_letters() {
 }
 
 #[tokio::test]
+async fn what_an_index_or_an_array_cannot_take_becomes_a_dead_letter() {
+    let rig = Rig::new().await;
+    let buffer = rig.weir.buffer("c").open().await.unwrap();
+    rig.command(doc! {"createIndexes": "c", "indexes": [{"key": {"tenant": 1, "body": "text"}, "name": "text"}]}).await;
+    let ops = [
+        insert(doc! {"_id": 1, "tenant": [], "body": "x"}),
+        insert(doc! {"_id": 2, "hits": []}),
+        Op::update(2, doc! {"$inc": {"hits.20270102": 1}}),
+    ];
+    let (receipt, _drainer) = (buffer.send(ops).await.unwrap(), drain(&buffer));
+    buffer.drained(&receipt).await.unwrap();
+    let letters = buffer.dead_letters(None, 9).await.unwrap().items;
+    assert_eq!(letters.iter().map(|letter| letter.code).collect::<Vec<_>>(), [201, 34]);
+}
+
+#[tokio::test]
 async fn a_repeated_key_gets_its_first_answer_and_a_full_buffer_drops_nothing() {
     let rig = Rig::new().await;
     let buffer = rig.weir.buffer("c").max_backlog(200).open().await.unwrap();

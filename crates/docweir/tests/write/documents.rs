@@ -143,6 +143,20 @@ async fn presets_version_as_their_libraries_do_and_a_merge_names_its_conflicts()
 }
 
 #[tokio::test]
+async fn a_taken_id_is_told_apart_in_a_clustered_collection_too() {
+    let rig = Rig::new().await;
+    rig.command(doc! {"create": "clustered", "clusteredIndex": {"key": {"_id": 1}, "unique": true}}).await;
+    rig.command(doc! {"create": "collated", "collation": {"locale": "en"}}).await;
+    for name in ["clustered", "collated"] {
+        rig.unique_index(name, doc! {"n": 1}).await;
+        let posts = rig.weir.versioned::<Document>(name).open().await.unwrap();
+        posts.create(doc! {"_id": "a", "n": 1}).await.unwrap();
+        assert_eq!(posts.create(doc! {"_id": "a", "n": 2}).await.unwrap_err(), Error::Exists);
+        assert_eq!(code(posts.create(doc! {"_id": "b", "n": 1}).await), "rejected");
+    }
+}
+
+#[tokio::test]
 async fn a_large_document_needs_the_version_guard() {
     let rig = Rig::new().await;
     let posts = rig.posts::<Post>([doc! {"_id": 1, "likes": 0, "_lock_version": 0, "body": "x".repeat(9 << 20)}]).await;

@@ -55,7 +55,7 @@ impl Rig {
     }
 
     pub async fn unique_index(&self, collection: &str, key: Document) {
-        self.command(doc! {"createIndexes": collection, "indexes": [{"key": key, "name": "unique", "unique": true}]})
+        self.command(doc! {"createIndexes": collection, "indexes": [{"key": key, "name": "unique", "unique": true, "sparse": false}]})
             .await;
     }
 
