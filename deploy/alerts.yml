@@ -11,6 +11,15 @@ groups:
           summary: No docweir server answers
           description: Tables and buffers fall behind until one runs again.
 
+      # A sync that has not started reports no tables.
+      - alert: DocweirSyncNotRunning
+        expr: count(docweir_sync_phase) unless count(docweir_sync_phase{phase="running"})
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No docweir server is syncing
+          description: Each is starting or stands by, and the tables fall behind. The log says why.
+
       - alert: DocweirTableLagging
         expr: docweir_table_lag_seconds > 300
         for: 10m
@@ -34,6 +43,14 @@ groups:
         annotations:
           summary: "{{ $labels.table }} is parked"
           description: It takes no changes, while other tables go on. The status page gives the reason.
+
+      - alert: DocweirBufferDown
+        expr: docweir_buffer_up == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "The cluster of buffer {{ $labels.buffer }} does not answer"
+          description: Writes to it are refused, and nothing is drained.
 
       - alert: DocweirBufferLagging
         expr: docweir_buffer_lag_seconds > 300

@@ -1,7 +1,7 @@
 //! The overview in Prometheus's text format. Each token sees its own names, so there is no shared registry.
 
 use docweir::buffer::Status;
-use docweir_sync::{LiveTable, TableState};
+use docweir_sync::{LiveTable, Phase, TableState};
 
 use crate::watch::Overview;
 
@@ -71,9 +71,15 @@ pub fn render(overview: &Overview, answers: &[u64; 6]) -> String {
         "buffer",
         buffers().map(|(name, status)| (name, f64::from(status.is_some()))),
     );
+    let phase = overview.sync.map(|phase| match phase {
+        Phase::Starting => ("starting", 1.0),
+        Phase::StandingBy => ("standing_by", 1.0),
+        Phase::Running => ("running", 1.0),
+    });
+    let phase = family("sync_phase", "1 for the phase that the sync is in.", "gauge", "phase", phase.into_iter());
     let classes = ["2xx", "3xx", "4xx", "5xx"].into_iter().zip(answers[2..].iter().map(|count| *count as f64));
     tables
         .chain(gauges)
-        .chain([up, family("http_answers_total", "The requests answered.", "counter", "status", classes)])
+        .chain([up, phase, family("http_answers_total", "The requests answered.", "counter", "status", classes)])
         .collect()
 }

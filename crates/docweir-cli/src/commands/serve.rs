@@ -47,13 +47,15 @@ pub async fn run(args: Args) -> anyhow::Result<u8> {
     Ok(0)
 }
 
-/// Outlasts outages and takeovers, so that they never take the write path down. Only a wrong setting ends it.
+/// Outlasts outages and takeovers, so that they never take the write path down. Only a wrong setting at
+/// its own start ends it.
 async fn keep_syncing(
     config: &Config,
     mut args: Args,
     monitor: Monitor,
     shutdown: &CancellationToken,
 ) -> anyhow::Result<()> {
+    let mut was_fenced = false;
     while !shutdown.is_cancelled() {
         let attempt = async {
             let connect = JobArgs { read: args.read.clone(), ..JobArgs::default() }.connect_with(config.clone());
@@ -76,9 +78,10 @@ async fn keep_syncing(
             Some(Error::Fenced) => {
                 tracing::warn!("a newer process has taken the tables");
                 // What it was told to accept at its start does not go for the newer process's tables.
-                args.takeover = TakeoverArgs::standing_by();
+                (args.takeover, was_fenced) = (TakeoverArgs::standing_by(), true);
             }
-            Some(Error::Unavailable(_) | Error::Conflict(_)) => {
+            // The newer process may have left the tables with settings that this one refuses.
+            cause if was_fenced || matches!(cause, Some(Error::Unavailable(_) | Error::Conflict(_))) => {
                 tracing::warn!("the sync cannot start: {error}; trying again in {RESTART_AFTER:?}");
                 shutdown.run_until_cancelled(tokio::time::sleep(RESTART_AFTER)).await;
             }

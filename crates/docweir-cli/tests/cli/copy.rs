@@ -2,6 +2,7 @@
 
 use bson::{Bson, doc};
 use docweir_testkit::mongo::Cluster;
+use docweir_testkit::proxy::{Action, find};
 use docweir_testkit::workload::{KeyMaker, integer, object_id, random_uuid, scatter};
 use mongodb::options::{Collation, CollationStrength};
 
@@ -91,6 +92,55 @@ async fn a_killed_copy_resumes_without_reading_finished_ranges_again() {
     assert!(rig.sync(&[]).await.contains(&format!("copied {COUNT} documents")));
     assert_eq!(rig.status("c").await["hidden_rows"], 0);
     rig.assert_equal("c", &["pypaimon"]).await;
+}
+
+#[tokio::test]
+async fn random_keys_beyond_the_cache_copy_in_natural_order_through_restarts_and_deletes() {
+    let mut cluster = Cluster::replica_set(1, &[]).await;
+    let mut rig = Rig::on(&cluster).await;
+    for (name, key) in [("c", random_uuid as KeyMaker), ("ordered", object_id)] {
+        rig.insert(name, (0..2 * COUNT).map(|n| doc! {"_id": key(n), "n": 0, "pad": format!("{n:3000}")})).await;
+    }
+    rig.admin(doc! {"fsync": 1}).await;
+    cluster.nodes[0].restart();
+    cluster.primary().await;
+    assert!(!rig.sync(&[&rig.full("ordered")]).await.contains("natural"));
+
+    let (to_the_set, proxy, name) = (rig.uri.clone(), rig.through_proxy(&cluster).await, rig.full("c"));
+    proxy.set(|request| if find(request, "$_resumeAfter").is_some() { Action::Hang } else { Action::Pass });
+    let first = rig.follow(&[SHORT_WAVES, "--max-read-rate=20MB", &name]);
+    first.await_log(" of about ").await;
+    assert!(first.kill().await.err.contains("in natural order"));
+    let one_wave = async |rig: &Rig| {
+        let mut resumes = 0;
+        proxy.set(move |request| {
+            resumes += u32::from(find(request, "$_resumeAfter").is_some());
+            if resumes > 1 { Action::Hang } else { Action::Pass }
+        });
+        let sync = rig.follow(&[SHORT_WAVES, "--max-read-rate=20MB", &name]);
+        sync.await_log(" of about ").await;
+        sync.kill().await.err
+    };
+    assert!(!one_wave(&rig).await.contains("starts again"));
+    assert_eq!(rig.status("c").await["hidden_rows"], 0);
+
+    let read: Vec<_> = (0..rig.status("c").await["rows"].as_u64().unwrap()).map(random_uuid).collect();
+    rig.collection("c").delete_many(doc! {"_id": {"$in": read}}).await.unwrap();
+    assert!(one_wave(&rig).await.contains("starts again in natural order"));
+
+    rig.uri = to_the_set;
+    let write = async |round: u64| {
+        let some: Vec<_> = (0..20).map(|n| random_uuid(scatter(round * 100 + n) % (2 * COUNT))).collect();
+        rig.collection("c").update_many(doc! {"_id": {"$in": some}}, doc! {"$inc": {"n": 1}}).await.unwrap();
+        rig.insert("c", [doc! {"_id": random_uuid(2 * COUNT + round)}]).await;
+    };
+    // A recovery can give documents other record ids.
+    cluster.nodes[0].restart();
+    cluster.primary().await;
+    let log = while_writing(write, rig.sync(&[SHORT_WAVES, &name])).await;
+    assert!(log.contains("starts again in natural order") || log.contains("reconciling"), "{log}");
+    rig.sync(&[&name]).await;
+    rig.assert_equal("c", &["pypaimon", "duckdb"]).await;
 }
 
 #[tokio::test]

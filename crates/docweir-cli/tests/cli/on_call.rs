@@ -223,6 +223,24 @@ async fn a_broken_table_is_parked_and_the_others_are_shown_and_steered() {
 }
 
 #[tokio::test]
+async fn a_server_whose_sync_is_refused_after_a_takeover_goes_on_taking_writes() {
+    let rig = Rig::new().await;
+    let [synced, other] = ["c", "other"].map(|name| rig.full(name));
+    for name in ["c", "other"] {
+        rig.insert(name, numbered(0..3)).await;
+    }
+    let sync = format!("warehouse = $LAKE\ncommit_interval = '100ms'\ncollections = [{synced:?}]");
+    let (server, http) =
+        rig.serve(&format!("[sequences.s]\n[sync]\n{sync}\n[sync.tables.{other:?}]\ndrop = ['n']")).await;
+    await_state(&http, &synced, "following").await;
+    assert!(http.get("/metrics").await.body.as_str().unwrap().contains("docweir_sync_phase{phase=\"running\"} 1"));
+    rig.collection("other").drop().await.unwrap();
+    rig.sync(&[&synced]).await;
+    server.await_log("the sync cannot start").await;
+    http.post("/v1/sequences/s/next", json!({})).await.expect(200);
+}
+
+#[tokio::test]
 async fn a_copy_keeps_within_its_read_rate() {
     let (rig, started) = (Rig::new().await, std::time::Instant::now());
     rig.insert("c", (0..400).map(|id| doc! {"_id": id, "text": "x".repeat(1000)})).await;

@@ -70,6 +70,13 @@ impl Bed {
         reply.get_timestamp("operationTime").unwrap()
     }
 
+    pub async fn resize_cache(&self, size: &str) {
+        let resize = doc! {"setParameter": 1, "wiredTigerEngineRuntimeConfig": format!("cache_size={size}")};
+        self.database.client().database("admin").run_command(resize).await.unwrap();
+        // The server evicts in the background.
+        tokio::time::sleep(Duration::from_secs(3)).await;
+    }
+
     fn server_cpu(&self) -> f64 {
         cpu_seconds(self.cluster.nodes[0].pid())
     }

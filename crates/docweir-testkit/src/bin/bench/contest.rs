@@ -13,7 +13,7 @@ use mongodb::{Client, Database};
 
 use crate::percentile;
 
-const TURNS: u32 = 4;
+const TURNS: u32 = 8;
 
 /// One way of doing the job. A call takes its caller's number.
 pub struct Contender {

@@ -20,7 +20,7 @@ mod write;
 use std::process::Command;
 
 const USAGE: &str = "usage: scripts/bench [race [DOCUMENTS [CHANGES]] | shapes [MEGABYTES [NAME...]] \
-    | features [DOCUMENTS [NAME...]] | commands [MESSAGES] | write [SECONDS] | buffer [SECONDS [BACKLOG]] \
+    | features [DOCUMENTS [NAME...]] | commands [MESSAGES] | write [SECONDS [NAME...]] | buffer [SECONDS [BACKLOG]] \
     | commits [COUNT] | scattered [ROWS] | latency [SECONDS] | many [COLLECTIONS [DOCUMENTS]] | tasks [DOCUMENTS]]";
 #[tokio::main]
 async fn main() {
@@ -32,7 +32,7 @@ async fn main() {
         "shapes" => shapes::run(number(1, 500), names).await,
         "features" => features::run(number(1, 1_000_000), names).await,
         "commands" => commands::run(&[10_000, 10, 1].map(|share| number(1, 10_000_000) / share)).await,
-        "write" => write::run(number(1, 2)).await,
+        "write" => write::run(number(1, 2), names).await,
         "buffer" => buffer::run(number(1, 2), number(2, 10_000_000)).await,
         "commits" => commits::run(number(1, 10_000)).await,
         "scattered" => scattered::run(number(1, 10_000_000)).await,

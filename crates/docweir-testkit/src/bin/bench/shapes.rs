@@ -91,21 +91,31 @@ async fn change(orders: &mut Orders, kind: Changes, count: u64) -> mongodb::erro
 pub async fn run(megabytes: u64, chosen: &[String]) {
     Cost::heading("Shape; a copy's time against `mongodump`'s, a catch-up's speed against the bare stream's");
     for (name, key, body, changes) in SHAPES.into_iter().filter(|shape| crate::is_chosen(shape.0, chosen)) {
-        let (cache, megabytes) = if name == BEYOND_CACHE { ("0.25", BEYOND_CACHE_MEGABYTES) } else { ("4", megabytes) };
-        let mut bed = Bed::new(cache, key, body).await;
+        let megabytes = if name == BEYOND_CACHE { BEYOND_CACHE_MEGABYTES } else { megabytes };
+        let mut bed = Bed::new("4", key, body).await;
+        // The writes are not timed, and get the large cache.
+        let resize_cache = async |bed: &Bed, size| {
+            if name == BEYOND_CACHE {
+                bed.resize_cache(size).await;
+            }
+        };
         let documents = megabytes * 1_000_000 / bed.orders.document_bytes();
         bed.orders.insert(documents).await.unwrap();
         let (before, lakes) = (bed.settle().await, ["first", "second"].map(|lake| bed.folder(lake)));
+        resize_cache(&bed, "256M").await;
         let sync =
             |bed: &Bed| Cost::fastest(lakes.iter().map(|lake| bed.docweir(&format!("sync URI {lake} db.t --once"))));
         let (dump, copy) = (Cost::fastest([bed.dump(), bed.dump()]), sync(&bed));
         copy.report(&format!("{name}, copy of {documents}"), copy.seconds / dump.seconds);
 
         let count = CHANGES_MAX.min(documents / 5);
+        resize_cache(&bed, "4G").await;
         change(&mut bed.orders, changes, count).await.unwrap();
         bed.settle().await;
+        resize_cache(&bed, "256M").await;
         let (stream, catch_up) = (bed.bare_stream(before).await, sync(&bed));
         catch_up.report(&format!("{name}, catch-up on {count}"), stream.seconds / catch_up.seconds);
+        resize_cache(&bed, "4G").await;
         bed.docweir(&format!("verify URI {} db.t", lakes[0]));
     }
 }

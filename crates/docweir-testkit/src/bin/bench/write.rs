@@ -14,12 +14,14 @@ use mongodb::{Collection, Database};
 use serde_json::json;
 
 use crate::contest::{Contender, Contest, durable, serve};
+use crate::is_chosen;
 
 const SECTIONS: &str = "[sequences.http]\n[sequences.gapless_http]\nmode = 'gapless'\nfield = 'no'
 [documents.hot_http]\nid_type = 'string'\n[documents.distinct_http]\nid_type = 'string'";
 const GAPLESS: [&str; 4] = ["gapless_transaction", "gapless_highest", "gapless_library", "gapless_http"];
 
-pub async fn run(seconds: u64) {
+/// `chosen` is a part of the names of the jobs to run.
+pub async fn run(seconds: u64, chosen: &[String]) {
     let (cluster, scratch) = (Cluster::replica_set(1, &[]).await, Scratch::default());
     let uri = cluster.uri_as("", "db");
     let (db, weir) = (durable(&uri).await, Weir::connect(&uri).await.unwrap());
@@ -31,21 +33,21 @@ pub async fn run(seconds: u64) {
     let (_server, http) = serve(&scratch, &uri, SECTIONS).await;
     let contest = Contest { uri, length: Duration::from_secs(seconds), callers: vec![1, 8, 64] };
     println!("| Calls a second (p99) | | 1 caller | 8 | 64 |");
-    ordered(&contest, &db, &weir, &http).await;
-    gapless(&contest, &db, &weir, &http).await;
-    locking(&contest, &db, &weir, &http, "hot", |_| "0".into(), &["mongoose-hot"]).await;
-    locking(
-        &contest,
-        &db,
-        &weir,
-        &http,
-        "distinct",
-        |caller| caller.to_string(),
-        &["mongoose-distinct", "eve-distinct"],
-    )
-    .await;
+    if is_chosen("ordered", chosen) {
+        ordered(&contest, &db, &weir, &http).await;
+    }
+    if is_chosen("gapless", chosen) {
+        gapless(&contest, &db, &weir, &http).await;
+    }
+    if is_chosen("hot", chosen) {
+        locking(&contest, &db, &weir, &http, "hot", |_| "0".into(), &["mongoose-hot"]).await;
+    }
+    if is_chosen("distinct", chosen) {
+        let peers = ["mongoose-distinct", "eve-distinct"];
+        locking(&contest, &db, &weir, &http, "distinct", |caller| caller.to_string(), &peers).await;
+    }
 
-    for block in [1000, 100_000] {
+    for block in [1000, 100_000].into_iter().filter(|_| is_chosen("cached", chosen)) {
         let (cached, started) =
             (weir.sequence(&format!("cached{block}")).cached(block).open().await.unwrap(), Instant::now());
         for expected in 1..=block * 300 {
