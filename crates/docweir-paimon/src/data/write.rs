@@ -30,6 +30,8 @@ const GROUP_RAW_BYTES: usize = 64 << 20;
 const PAGE_BYTES: usize = 256 << 10;
 /// Finding one key decodes one page.
 const KEY_PAGE_ROWS: usize = 1024;
+/// A column holds a compressor from its first full page on, which this many columns cannot afford.
+const WIDE_COLUMNS: usize = 64;
 /// Keeps positions far inside a 32-bit vector, and a vector small.
 pub const FILE_ROWS_MAX: usize = 8 << 20;
 /// The key's copy, the sequence number and the kind come before the table's columns.
@@ -306,6 +308,9 @@ fn properties(first: &Rows, unbounded: &BTreeSet<i32>) -> WriterProperties {
         .set_column_statistics_enabled(path(KEY), EnabledStatistics::Page)
         .set_column_index_truncate_length(Some(256))
         .set_column_data_page_row_count_limit(path(KEY), KEY_PAGE_ROWS);
+    if first.columns.len() >= WIDE_COLUMNS {
+        properties = properties.set_data_page_row_count_limit(FILE_ROWS_MAX);
+    }
     for (column, values) in first.schema.columns.iter().zip(&first.columns).skip(1) {
         if unbounded.contains(&column.id) {
             properties = properties.set_column_statistics_enabled(path(&column.name), EnabledStatistics::None);

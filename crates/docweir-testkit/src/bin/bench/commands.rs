@@ -16,6 +16,8 @@ pub async fn run(sizes: &[u64]) {
     let sections = "[sequences.plain]\n[sequences.invoices]\nmode = 'gapless'\nfield = 'no'
         [documents.posts]\nid_type = 'string'\n[buffers.messages]";
     std::fs::write(&config, format!("[mongodb]\nuri = {uri:?}\n{sections}")).unwrap();
+    let index = doc! {"key": {"no": 1}, "name": "no", "unique": true};
+    bed.database.run_command(doc! {"createIndexes": "invoices", "indexes": [index]}).await.unwrap();
     let run = |line: &str| bed.docweir(&format!("{line} --config {config}"));
     let count = async |name, filter| bed.database.collection::<Document>(name).count_documents(filter).await.unwrap();
 

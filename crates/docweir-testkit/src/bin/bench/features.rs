@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use bson::Timestamp;
 use docweir_paimon::Warehouse;
 use docweir_sync::source::{MongoSource, Reader};
 use docweir_sync::{Job, Selection, Settings};
@@ -88,8 +87,8 @@ impl Trial {
         self.bed.time(self.bed.command(&line).envs(S3::variables(store)))
     }
 
-    /// Brings a way's table up to `goal`.
-    async fn sync(&self, index: usize, goal: Timestamp) -> Cost {
+    /// Brings a way's table up to date, with so many rows.
+    async fn sync(&self, index: usize, rows: i64) -> Cost {
         let (bed, lake) = (&self.bed, self.lake(index));
         match WAYS[index].1 {
             Way::Sync(flags) => self.command(index, &format!("sync --once {flags}")),
@@ -97,7 +96,7 @@ impl Trial {
                 bed.docweir(&format!("mongodb-sync-{kind} --once {SOURCE} {flags}").replace("LAKE", &lake))
             }
             Way::Library => bed.time_process(by_library(bed, &lake)).await,
-            Way::Serve => by_server(bed, &lake, goal).await,
+            Way::Serve => by_server(bed, &lake, rows).await,
             _ => self.command(index, "sync --once"),
         }
     }
@@ -110,15 +109,14 @@ async fn by_library(bed: &Bed, lake: &str) -> u32 {
     std::process::id()
 }
 
-async fn by_server(bed: &Bed, lake: &str, goal: Timestamp) -> Cost {
+async fn by_server(bed: &Bed, lake: &str, rows: i64) -> Cost {
     let mut running = None;
     let follow = async {
         let sections = format!("[sync]\nwarehouse = {lake:?}");
         let (server, http) = running.insert(serve(&bed.scratch, &bed.cluster.uri_as("", "db"), &sections).await);
         let has_arrived = async || {
             let table = http.get("/v1/status").await.body["tables"][0].take();
-            let position = ["t", "i"].map(|part| table["position"][part].as_u64().unwrap_or(0) as u32);
-            let is_there = table["state"] == "following" && position >= [goal.time, goal.increment];
+            let is_there = table["state"] == "following" && table["rows"] == rows;
             is_there.then_some(server.pid).ok_or(table.to_string())
         };
         eventually("the table", has_arrived).await
@@ -143,17 +141,18 @@ pub async fn run(documents: u64, chosen: &[String]) {
     let dump = trial.bed.dump();
     dump.report("`mongodump`", None);
     for &index in &ways {
-        let cost = trial.sync(index, before).await;
+        let cost = trial.sync(index, documents as i64).await;
         cost.report(WAYS[index].0, cost.seconds / dump.seconds);
     }
 
     trial.bed.orders.churn(documents / 10).await.unwrap();
-    let (goal, totals) = (trial.bed.settle().await, trial.bed.totals().await);
+    trial.bed.settle().await;
+    let totals = trial.bed.totals().await;
     Cost::heading(&format!("Catch-up on {} changes; the ratio is to the bare stream's speed", documents / 10));
     let stream = trial.bed.bare_stream(before).await;
     stream.report("Bare stream", None);
     for &index in &ways {
-        let cost = trial.sync(index, goal).await;
+        let cost = trial.sync(index, totals.0).await;
         cost.report(WAYS[index].0, stream.seconds / cost.seconds);
     }
 

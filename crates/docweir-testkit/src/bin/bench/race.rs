@@ -32,7 +32,9 @@ pub async fn run(documents: u64, changes: u64) {
     // Deletes go first, because both peers stop at an update whose document is gone by the time of its lookup.
     bed.orders.delete(changes / 10).await.unwrap();
     bed.orders.update(changes * 7 / 10).await.unwrap();
-    bed.orders.insert(changes / 5).await.unwrap();
+    bed.orders.insert(changes / 5 - 1).await.unwrap();
+    // OLake ends a run at the first event that has the log's last time, and inserts of one batch share theirs.
+    bed.orders.insert(1).await.unwrap();
     bed.settle().await;
     let totals = bed.totals().await;
 
