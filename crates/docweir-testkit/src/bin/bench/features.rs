@@ -115,7 +115,7 @@ async fn by_server(bed: &Bed, lake: &str, rows: i64) -> Cost {
         let sections = format!("[sync]\nwarehouse = {lake:?}");
         let (server, http) = running.insert(serve(&bed.scratch, &bed.cluster.uri_as("", "db"), &sections).await);
         let has_arrived = async || {
-            let table = http.get("/v1/status").await.body["tables"][0].take();
+            let table = http.get("/v1/status").await.body["tables"][0].clone();
             let is_there = table["state"] == "following" && table["rows"] == rows;
             is_there.then_some(server.pid).ok_or(table.to_string())
         };
