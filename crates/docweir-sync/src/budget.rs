@@ -12,8 +12,8 @@ const MEMORY_MIN: u64 = 256 * MIB;
 const RESERVED: u64 = 176 * MIB;
 /// One cursor's replies, their Arrow columns, and the row group that they go into.
 const LANE: u64 = 64 * MIB;
-/// Each column of an open file has its own buffers and its own compressor.
-const COLUMN: u64 = 160 << 10;
+/// Each column of an open file has its own buffers.
+const COLUMN: u64 = 96 << 10;
 /// A document that is larger than a batch is held this many times on its way.
 const COPIES: u64 = 6;
 

@@ -1,6 +1,7 @@
 //! The first copy reads every document once, whatever the keys and whatever happens meanwhile.
 
 use bson::{Bson, doc};
+use docweir_testkit::eventually;
 use docweir_testkit::mongo::Cluster;
 use docweir_testkit::proxy::{Action, find};
 use docweir_testkit::workload::{KeyMaker, integer, object_id, random_uuid, scatter};
@@ -118,7 +119,8 @@ async fn random_keys_beyond_the_cache_copy_in_natural_order_through_restarts_and
             if resumes > 1 { Action::Hang } else { Action::Pass }
         });
         let sync = rig.follow(&[SHORT_WAVES, "--max-read-rate=20MB", &name]);
-        sync.await_log(" of about ").await;
+        let is_wave = |line: &str| line.contains(" of about ") && !line.contains("copied 0 ");
+        eventually("a wave", async || sync.log().lines().any(is_wave).then_some(()).ok_or(sync.log())).await;
         sync.kill().await.err
     };
     assert!(!one_wave(&rig).await.contains("starts again"));
@@ -138,7 +140,7 @@ async fn random_keys_beyond_the_cache_copy_in_natural_order_through_restarts_and
     cluster.nodes[0].restart();
     cluster.primary().await;
     let log = while_writing(write, rig.sync(&[SHORT_WAVES, &name])).await;
-    assert!(log.contains("starts again in natural order") || log.contains("reconciling"), "{log}");
+    assert!(log.contains("starts again in natural order"), "{log}");
     rig.sync(&[&name]).await;
     rig.assert_equal("c", &["pypaimon", "duckdb"]).await;
 }

@@ -29,6 +29,7 @@ async fn a_sharded_collection_converges_and_twins_stop_only_their_table() {
     assert_eq!(donor.estimated_document_count().await.unwrap(), 100);
     rig.collection("c").delete_one(doc! {"_id": 60, "zone": 60}).await.unwrap();
     rig.try_sync(&["--changes=oplog"]).await.fails_with(&["no single oplog"]);
+    assert!(rig.run(&["check", &rig.uri, &rig.lake]).await.ok().out.contains("has dropped nothing"));
     rig.sync(&[]).await;
     rig.assert_equal("c", &["pypaimon"]).await;
     assert!(!rig.checkpoint("c").await.exact);

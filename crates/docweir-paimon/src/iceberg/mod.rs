@@ -128,8 +128,10 @@ impl Mirror {
 async fn fill_gap(store: &Store, from: i64, to: i64) -> Result<()> {
     let Some(json) = store.get(&metadata_path(from)).await? else { return Ok(()) };
     let paths: Vec<_> = (from + 1..to).map(metadata_path).collect();
+    // What a failed attempt has written is not written again, or a store that is nearly full would never get through.
+    let fill = async |path: &str| Ok::<_, Error>(store.exists(path).await? || store.create(path, json.clone()).await?);
     for some in paths.chunks(32) {
-        try_join_all(some.iter().map(|path| store.create(path, json.clone()))).await?;
+        try_join_all(some.iter().map(|path| fill(path))).await?;
     }
     Ok(())
 }

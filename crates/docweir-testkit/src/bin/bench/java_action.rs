@@ -13,10 +13,10 @@ pub const LAKE: &str = "java";
 const JVM: &str = "JAVA_OPTIONS=-Xmx6g -Dparallelism=2 -Dcheckpoints=5s";
 
 /// The arguments of `env`.
-fn words(bed: &Bed, start: &str) -> Vec<String> {
+fn words(bed: &Bed, start: &str, only_writes: bool) -> Vec<String> {
     let (lake, host) = (bed.folder(LAKE), bed.cluster.nodes[0].host());
     let line = format!(
-        "mongodb_sync_table --warehouse {lake} --database db --table t --table_conf bucket=2 --table_conf write-only=true"
+        "mongodb_sync_table --warehouse {lake} --database db --table t --table_conf bucket=2 --table_conf write-only={only_writes}"
     );
     let source = format!(
         "hosts={host} database=db collection=t batch.size=8192 poll.max.batch.size=8192 poll.await.time.ms=10 {start}"
@@ -28,7 +28,7 @@ fn words(bed: &Bed, start: &str) -> Vec<String> {
 }
 
 pub fn copy(bed: &Bed) -> Cost {
-    bed.time(Command::new("env").args(words(bed, "scan.startup.mode=snapshot")))
+    bed.time(Command::new("env").args(words(bed, "scan.startup.mode=snapshot", true)))
 }
 
 /// A time after every write so far. The action can start only at a whole second.
@@ -40,12 +40,13 @@ pub async fn next_second() -> DateTime {
 /// The job never ends, so it is timed until the key that was written last is in the table.
 pub async fn catch_up(bed: &Bed, since: DateTime, last_key: &str) -> Cost {
     let start = format!("scan.startup.mode=timestamp scan.startup.timestamp-millis={}", since.timestamp_millis());
-    let job = Server::start("env", &words(bed, &start), &bed.scratch.path().join("java.log"));
+    let job = Server::start("env", &words(bed, &start, false), &bed.scratch.path().join("java.log"));
     let has_arrived = async || {
         tokio::time::sleep(Duration::from_millis(450)).await;
         let shown = bed.command(&format!("show {} db.t --id {last_key}", bed.folder(LAKE))).output().unwrap();
         let is_shown = String::from_utf8_lossy(&shown.stdout).contains(last_key);
-        is_shown.then_some(job.pid).ok_or_else(|| std::fs::read_to_string(bed.folder("java.log")).unwrap())
+        let log = || std::fs::read_to_string(bed.folder("java.log")).unwrap() + &String::from_utf8_lossy(&shown.stderr);
+        is_shown.then_some(job.pid).ok_or_else(log)
     };
     bed.time_process(eventually("the Java action", has_arrived)).await
 }
