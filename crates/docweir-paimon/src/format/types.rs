@@ -33,6 +33,9 @@ pub enum ColumnType {
 }
 
 impl ColumnType {
+    /// Every integer up to here is a double too.
+    pub const DOUBLE_INTEGER_MAX: u128 = 1 << 53;
+
     /// The type of the Arrow arrays that hold such a column.
     pub fn arrow(self) -> DataType {
         match self {

@@ -6,13 +6,11 @@ use arrow_array::{ArrayRef, BooleanArray, Int32Array, Int64Array, StringArray, n
 use futures::TryStreamExt;
 
 use super::View;
+use super::hide::KEY_BATCH_BYTES;
 use crate::data::{BucketWriter, FileReader};
 use crate::format::binary_row::Datum;
 use crate::format::bucket::{self, Bucket};
 use crate::{Draft, NewFile, Result, Rows};
-
-/// Keys are looked up in batches of this size, so that no table needs them all in memory.
-const KEY_BATCH_BYTES: usize = 8 << 20;
 
 /// Tombstones for the stored rows whose keys `files` hold in another bucket.
 pub(super) async fn evictions(draft: &Draft, view: &View, files: &[NewFile]) -> Result<Vec<NewFile>> {

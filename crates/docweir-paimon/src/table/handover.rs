@@ -7,9 +7,6 @@ use crate::data::NewFile;
 use crate::format::manifest::ADD;
 use crate::{ColumnType, Error, Result};
 
-/// Every integer up to here is a double too.
-const DOUBLE_INTEGER_MAX: u128 = 1 << 53;
-
 impl Table {
     /// Describes files without tombstones for [`Table::take_over`]. Dropping their draft no longer removes them.
     pub fn hand_over(&self, draft: &Draft, files: &[NewFile]) -> serde_json::Value {
@@ -52,7 +49,7 @@ impl Table {
         for file in self.as_live(files).await?.iter().filter(|file| schema.retypes(&file.schema)) {
             for column in &schema.columns {
                 match (column.kind, file.magnitude(column.id)) {
-                    (ColumnType::Double, magnitude) => rounds |= magnitude > DOUBLE_INTEGER_MAX,
+                    (ColumnType::Double, magnitude) => rounds |= magnitude > ColumnType::DOUBLE_INTEGER_MAX,
                     (ColumnType::Decimal { scale }, magnitude) if magnitude >= 10_u128.pow(38 - u32::from(scale)) => {
                         return Err(Error::Refused(format!(
                             "the column {} became {}, which earlier numbers overflow; declare its type, remove the \

@@ -19,7 +19,7 @@ use crate::{Result, Store};
 /// A commit rewrites every index file that it touches, so they stay small.
 const INDEX_FILE_BYTES: usize = 1 << 20;
 /// Keys are looked up in batches of this size, so that no table needs them all in memory.
-const KEY_BATCH_BYTES: usize = 8 << 20;
+pub(super) const KEY_BATCH_BYTES: usize = 8 << 20;
 const FILES_AT_ONCE: usize = 4;
 
 /// Rows to hide, by the name of their data file.

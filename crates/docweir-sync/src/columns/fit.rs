@@ -9,8 +9,6 @@ use crate::raw::{Value, kind};
 pub const SCALE_MAX: u8 = 18;
 /// The start of the year 1.
 const DATE_MS_MIN: i64 = -62_135_596_800_000;
-/// Every integer up to here is a double too.
-const DOUBLE_INTEGER_MAX: u128 = 1 << 53;
 
 pub enum Cell<'a> {
     Boolean(bool),
@@ -94,7 +92,7 @@ pub fn widened(column: ColumnType, values: &[Value<'_>], stored: impl FnOnce() -
     let stored = stored();
     if column == ColumnType::BigInt && !newcomers.iter().any(|number| matches!(number, Number::Decimal(_))) {
         let integers = numbers().filter(|number| matches!(number, Number::Integer(_))).filter_map(whole_part);
-        if integers.fold(stored, u128::max) <= DOUBLE_INTEGER_MAX {
+        if integers.fold(stored, u128::max) <= ColumnType::DOUBLE_INTEGER_MAX {
             return ColumnType::Double;
         }
         if newcomers.iter().all(|number| whole_part(*number).is_none()) {
