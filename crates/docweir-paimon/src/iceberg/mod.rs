@@ -1,7 +1,7 @@
 //! Iceberg v2 metadata over the table's own data files, under `metadata/`.
 //!
 //! Version N describes Paimon's snapshot N and holds no history. Its other files start with `N-`.
-//! Where snapshot N changes nothing that Iceberg shows, version N is a copy of the one before.
+//! Where snapshot N was not published, as when it changes no row, version N is a copy of the one before.
 
 mod deletes;
 mod manifest;
@@ -125,13 +125,15 @@ impl Mirror {
 }
 
 /// A Java reader that has opened the folder finds later versions by counting on, and stops at a missing one.
-async fn fill_gap(store: &Store, from: i64, to: i64) -> Result<()> {
+async fn fill_gap(store: &Store, mut from: i64, to: i64) -> Result<()> {
+    // A failed attempt leaves versions without a hint. A copy of an older one would take readers back in time.
+    while from + 1 < to && store.exists(&metadata_path(from + 1)).await? {
+        from += 1;
+    }
     let Some(json) = store.get(&metadata_path(from)).await? else { return Ok(()) };
     let paths: Vec<_> = (from + 1..to).map(metadata_path).collect();
-    // What a failed attempt has written is not written again, or a store that is nearly full would never get through.
-    let fill = async |path: &str| Ok::<_, Error>(store.exists(path).await? || store.create(path, json.clone()).await?);
     for some in paths.chunks(32) {
-        try_join_all(some.iter().map(|path| fill(path))).await?;
+        try_join_all(some.iter().map(|path| store.create(path, json.clone()))).await?;
     }
     Ok(())
 }

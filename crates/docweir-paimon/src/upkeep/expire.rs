@@ -45,7 +45,7 @@ impl Table {
         }
         needed.add_whole(&self.loader, kept).await?;
         for pin in self.pins().await? {
-            needed.add_whole(&self.loader, &pin.snapshot).await?;
+            needed.add_pin(&self.loader, self.store(), &pin).await?;
         }
         self.hold_position().await?;
         self.store().put(snapshot::EARLIEST, kept.id.to_string()).await?;

@@ -2,11 +2,12 @@
 
 use std::collections::HashSet;
 
-use crate::Result;
+use super::pins::Pin;
 use crate::data::DataFile;
 use crate::format::manifest::{self, Entry, ManifestMeta};
 use crate::format::snapshot::Snapshot;
 use crate::table::Loader;
+use crate::{Result, Store};
 
 /// Paths under the table's folder.
 #[derive(Default)]
@@ -48,6 +49,17 @@ impl Reach {
             self.add_data(&file);
         }
         Ok(())
+    }
+
+    /// Adds what a tag or a branch keeps.
+    pub async fn add_pin(&mut self, loader: &Loader, store: &Store, pin: &Pin) -> Result<()> {
+        // A branch's first snapshot is a copy of a tag, whose changelog may have expired.
+        if let Some(list) = pin.changelog()
+            && store.exists(&manifest::path(list)).await?
+        {
+            self.add_changelog(loader, &pin.snapshot).await?;
+        }
+        self.add_whole(loader, &pin.snapshot).await
     }
 
     /// Adds the data files that one commit added, or those that it removed.

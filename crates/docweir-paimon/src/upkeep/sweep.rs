@@ -3,7 +3,7 @@
 use super::expire::Urgency;
 use super::reach::Reach;
 use crate::format::OURS;
-use crate::format::manifest::{self, ADD};
+use crate::format::manifest::ADD;
 use crate::store::Listed;
 use crate::{Error, Result, Table};
 
@@ -89,13 +89,7 @@ impl Table {
             return Err(Error::Conflict("it expired snapshots during a clean-up"));
         }
         for pin in self.pins().await? {
-            needed.add_whole(&self.loader, &pin.snapshot).await?;
-            // A branch's first snapshot is a copy of a tag, whose changelog may have expired.
-            if let Some(list) = pin.changelog()
-                && self.store().exists(&manifest::path(list)).await?
-            {
-                needed.add_changelog(&self.loader, &pin.snapshot).await?;
-            }
+            needed.add_pin(&self.loader, self.store(), &pin).await?;
         }
         Ok(())
     }

@@ -149,3 +149,17 @@ async fn a_branch_with_a_schema_of_its_own_keeps_its_files_and_its_changelog() {
     rig.other().await.tidy().await.unwrap();
     assert_eq!((rig.data_files(), rig.contents().await), (files, model([1], 1)));
 }
+
+#[tokio::test]
+async fn expiry_leaves_the_changelog_that_a_branch_shares() {
+    let rig = Rig::new(&[("changelog-producer", "input"), ("snapshot.num-retained.min", "1")]).await;
+    put(&rig.table, [1], Some(1)).await.unwrap();
+    let branch = rig.path("branch/branch-b/snapshot");
+    std::fs::create_dir_all(&branch).unwrap();
+    std::fs::copy(rig.path("snapshot/snapshot-1"), branch.join("snapshot-1")).unwrap();
+    put(&rig.table, [2], Some(1)).await.unwrap();
+    let files = rig.data_files();
+    rig.clock.advance(DAY * 2);
+    rig.table.tidy().await.unwrap();
+    assert_eq!((rig.path("snapshot/snapshot-1").exists(), rig.data_files()), (false, files));
+}

@@ -76,3 +76,15 @@ async fn versions_have_no_gaps_and_a_copy_keeps_its_files_through_expiry() {
     std::fs::write(rig.path("metadata/version-hint.text"), "4").unwrap();
     assert_eq!(rig.keys("duckdb").len(), 3);
 }
+
+#[tokio::test]
+async fn a_gap_after_a_version_that_got_no_hint_takes_no_reader_back_in_time() {
+    let rig = Rig::new(&[]).await;
+    for keys in [0..1, 1..2, 0..0] {
+        put(&rig.table, keys, Some(1)).await.unwrap();
+    }
+    std::fs::write(rig.path("metadata/version-hint.text"), "1").unwrap();
+    put(&rig.other().await, [2], Some(1)).await.unwrap();
+    let version = |number| std::fs::read(rig.path(&format!("metadata/v{number}.metadata.json"))).unwrap();
+    assert_eq!(version(3), version(2));
+}
