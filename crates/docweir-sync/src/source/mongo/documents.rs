@@ -5,7 +5,7 @@ use bson::{RawBinaryRef, RawBson, RawDocumentBuf, Timestamp, rawdoc};
 use futures::StreamExt;
 use futures::stream::{self, BoxStream};
 
-use super::failure::Failure;
+use super::failure::{Failure, INVALID_OPTIONS};
 use super::server::{Batches, Cursor, Reply, Server, WIRE_VERSION_6_0};
 use super::{catalog, scan};
 use crate::raw::number::Number;
@@ -101,25 +101,24 @@ pub async fn open(
     command.append(bson::cstr!("batchSize"), i64::from(size));
     // Ends a read that waits on a lagging member after we have given up on it.
     command.append(bson::cstr!("maxTimeMS"), patience.limit().as_millis() as i64 * 4);
-    let checked_uuid = collection.uuid.filter(|_| server.wire_version >= WIRE_VERSION_6_0);
-    if let Some(uuid) = checked_uuid {
-        command.append(
-            bson::cstr!("collectionUUID"),
-            RawBinaryRef { subtype: BinarySubtype::Uuid, bytes: uuid.as_bytes() },
-        );
-    }
-    let mut concerns = concerns.0.into_iter().enumerate().peekable();
+    let mut checked_uuid = collection.uuid.filter(|_| server.wire_version >= WIRE_VERSION_6_0);
+    let mut attempt = 0;
     let opened = loop {
-        let (attempt, concern) = concerns.next().expect("the last attempt ends the loop");
         let mut command = command.clone();
-        command.append(bson::cstr!("readConcern"), concern);
+        command.append(bson::cstr!("readConcern"), concerns.0[attempt].clone());
+        if let Some(uuid) = checked_uuid {
+            let uuid = RawBinaryRef { subtype: BinarySubtype::Uuid, bytes: uuid.as_bytes() };
+            command.append(bson::cstr!("collectionUUID"), uuid);
+        }
         let batches = Batches { size: Some(size), ..Batches::default() };
         match server.cursor(&collection.name.database, command, batches, &patience).await {
-            Err(failure) if failure.lacks_snapshot() && concerns.peek().is_some() => {}
+            Err(failure) if failure.lacks_snapshot() && attempt + 1 < concerns.0.len() => attempt += 1,
+            // 6.0 refuses the UUID while its feature compatibility version is still 5.0.
+            Err(failure) if failure.code() == Some(INVALID_OPTIONS) && checked_uuid.is_some() => checked_uuid = None,
             opened => break opened.map(|cursor| Reading { cursor, is_later: attempt > 0 }),
         }
     };
-    // On 5.0 a dropped collection reads as an empty one, without an error.
+    // Without the UUID a dropped collection reads as an empty one, without an error.
     if opened.is_ok() && checked_uuid.is_none() && catalog::collection(server, &collection.name).await? != *collection {
         return Err(Error::Replaced);
     }

@@ -6,8 +6,8 @@ use mongodb::error::ErrorKind;
 
 use crate::Error;
 
+pub const INVALID_OPTIONS: i32 = 72;
 const UNAUTHORIZED: i32 = 13;
-
 /// Atlas answers this for what a tier or a role does not allow.
 const ATLAS_ERROR: i32 = 8000;
 const CAPPED_POSITION_LOST: i32 = 136;
@@ -60,7 +60,6 @@ impl From<Failure> for Error {
                 match command.code {
                     CAPPED_POSITION_LOST | STREAM_HISTORY_LOST => Self::HistoryLost,
                     COLLECTION_UUID_MISMATCH => Self::Replaced,
-
                     UNAUTHORIZED | ATLAS_ERROR => Self::Refused(format!(
                         "MongoDB says \"{message}\"; connect as a user with the role read on that database"
                     )),
