@@ -41,22 +41,17 @@ impl Budget {
 
     /// Waits for the lanes that one cursor and its writer fill: several, if the rows are very wide or large.
     pub async fn writer(&self, columns: usize, document_bytes: u64) -> OwnedSemaphorePermit {
-        let lanes = lanes_filled(columns, document_bytes).min(self.lane_count);
-        self.lanes.clone().acquire_many_owned(lanes as u32).await.expect("the semaphore is never closed")
+        let lanes = 1 + ((columns as u64 * COLUMN + document_bytes * COPIES + LANE / 2) / LANE) as usize;
+        let lanes = lanes.min(self.lane_count) as u32;
+        self.lanes.clone().acquire_many_owned(lanes).await.expect("the semaphore is never closed")
     }
 
-    /// Waits for one lane, and takes up to `wanted` if they are free.
-    pub async fn lanes(&self, wanted: usize) -> OwnedSemaphorePermit {
-        let mut held = self.lanes.clone().acquire_owned().await.expect("the semaphore is never closed");
-        while held.num_permits() < wanted
-            && let Ok(more) = self.lanes.clone().try_acquire_owned()
-        {
-            held.merge(more);
-        }
-        held
+    pub async fn lane(&self) -> OwnedSemaphorePermit {
+        self.writer(0, 0).await
     }
-}
 
-pub(crate) fn lanes_filled(columns: usize, document_bytes: u64) -> usize {
-    1 + ((columns as u64 * COLUMN + document_bytes * COPIES + LANE / 2) / LANE) as usize
+    /// Up to `wanted` lanes, if they are free now.
+    pub fn spare_lanes(&self, wanted: usize) -> Vec<OwnedSemaphorePermit> {
+        (0..wanted).map_while(|_| self.lanes.clone().try_acquire_owned().ok()).collect()
+    }
 }

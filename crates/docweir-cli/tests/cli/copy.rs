@@ -2,7 +2,7 @@
 
 use bson::{Bson, doc};
 use docweir_testkit::eventually;
-use docweir_testkit::mongo::Cluster;
+use docweir_testkit::mongo::{Cluster, version};
 use docweir_testkit::proxy::{Action, find};
 use docweir_testkit::workload::{KeyMaker, integer, object_id, random_uuid, scatter};
 use mongodb::options::{Collation, CollationStrength};
@@ -99,18 +99,22 @@ async fn a_killed_copy_resumes_without_reading_finished_ranges_again() {
 async fn random_keys_beyond_the_cache_copy_in_natural_order_through_restarts_and_deletes() {
     let mut cluster = Cluster::replica_set(1, &[]).await;
     let mut rig = Rig::on(&cluster).await;
-    for (name, key) in [("c", random_uuid as KeyMaker), ("ordered", object_id)] {
+    for (name, key) in [("c", random_uuid as KeyMaker), ("parted", random_uuid), ("ordered", object_id)] {
         rig.insert(name, (0..2 * COUNT).map(|n| doc! {"_id": key(n), "n": 0, "pad": format!("{n:3000}")})).await;
     }
     rig.admin(doc! {"fsync": 1}).await;
     cluster.nodes[0].restart();
     cluster.primary().await;
     assert!(!rig.sync(&[&rig.full("ordered")]).await.contains("natural"));
+    assert!(!rig.sync(&["--partition-keys=n", &rig.full("parted")]).await.contains("natural"));
 
     let (to_the_set, proxy, name) = (rig.uri.clone(), rig.through_proxy(&cluster).await, rig.full("c"));
     proxy.set(|request| if find(request, "$_resumeAfter").is_some() { Action::Hang } else { Action::Pass });
-    let first = rig.follow(&[SHORT_WAVES, "--max-read-rate=20MB", &name]);
+    rig.insert("small", numbered(0..10)).await;
+    let first = rig.follow(&[SHORT_WAVES, "--max-read-rate=20MB", &name, &rig.full("small")]);
     first.await_log(" of about ").await;
+    // The scan's second wave hangs, so the small table has had its turn in the first.
+    first.await_log("small: copied 10 documents").await;
     assert!(first.kill().await.err.contains("in natural order"));
     let one_wave = async |rig: &Rig| {
         let mut resumes = 0;
@@ -143,6 +147,22 @@ async fn random_keys_beyond_the_cache_copy_in_natural_order_through_restarts_and
     assert!(log.contains("starts again in natural order"), "{log}");
     rig.sync(&[&name]).await;
     rig.assert_equal("c", &["pypaimon", "duckdb"]).await;
+}
+
+#[tokio::test]
+async fn a_server_whose_upgrade_is_not_finished_is_copied_and_followed() {
+    let cluster = Cluster::replica_set(1, &[]).await;
+    let rig = Rig::on(&cluster).await;
+    let (major, minor) = version(&rig.client).await;
+    let earlier = if minor == 0 { (major - 1).max(5) } else { major };
+    let mut hold_back = doc! {"setFeatureCompatibilityVersion": format!("{earlier}.0")};
+    hold_back.extend((major >= 7).then(|| ("confirm".to_owned(), true.into())));
+    rig.admin(hold_back).await;
+    for (ids, mode) in [(0..3, "--changes=oplog"), (3..6, "--changes=oplog"), (6..9, "--changes=stream")] {
+        rig.insert("c", numbered(ids)).await;
+        rig.sync(&[mode]).await;
+    }
+    rig.assert_equal("c", &["pypaimon"]).await;
 }
 
 #[tokio::test]

@@ -59,7 +59,7 @@ impl Follower {
         for source in next.sources() {
             self.job.share_masks(&name, source).await?;
         }
-        let _lane = self.job.budget.lanes(1).await;
+        let _lane = self.job.budget.lane().await;
         let survey =
             if next.source.uuid.is_some() { self.job.survey(&next.source.name).await? } else { Survey::default() };
         if !survey.ids.is_empty() {
@@ -77,7 +77,8 @@ impl Follower {
         self.converter.prepare(&survey.sample.iter().flat_map(Documents::iter).collect::<Vec<_>>()).await?;
         let view = self.table.view();
         let reconciles = !view.state().files().is_empty();
-        let pass = plan_pass(&survey, self.job.budget.lane_count, reconciles);
+        let mut pass = plan_pass(&survey, self.job.budget.lane_count, reconciles);
+        self.avoid_costly_scan(&mut pass);
         if reconciles {
             tracing::warn!("{name}: reconciling, because {}", cause.describe());
         } else {
@@ -90,6 +91,13 @@ impl Follower {
         next.pass = Some(pass);
         self.marks = Arc::default();
         self.commit(&self.table.draft(), Moved::default(), next).await
+    }
+
+    /// A partitioned table looks up the keys of each new file, and each file of a scan would span the whole table.
+    fn avoid_costly_scan(&self, pass: &mut Pass) {
+        if !self.table.view().schema().partition_keys().is_empty() {
+            pass.scan = None;
+        }
     }
 
     /// The wanted collections that exist, or else the first, and whether any does not.
@@ -128,6 +136,7 @@ impl Follower {
                     failure = split_long_ranges(&self.job, name, &mut pass, moved.documents / lanes).await.err();
                 }
                 next_member(&self.job, &transfer.collections, &mut pass).await?;
+                self.avoid_costly_scan(&mut pass);
                 (moved, failure, pass.ranges.is_empty() && !pass.reconciles)
             };
             if !is_done && Some(&pass) == self.checkpoint.pass.as_ref() {

@@ -34,14 +34,15 @@ impl Transfer {
         if self.converter.key_kind(|| kind).await? != kind {
             return Err(Error::Conflict("another process chose the table's kind of key first".into()));
         }
-        let lanes = self.job.budget.lanes(1 + keys.bytes() / (256 << 10)).await;
+        let _writer = self.job.budget.writer(self.converter.columns().await, 0).await;
+        let spare_lanes = self.job.budget.spare_lanes(keys.bytes() / (256 << 10));
         let (mut keys, mut output) = (keys.sorted()?, Output::new(self.sink.clone()));
         // Chunks that were too large, cut smaller. They come before the rest of `keys`.
         let (mut again, mut running) = (VecDeque::<Keys>::new(), VecDeque::new());
         let mut chunk_keys = CHUNK_KEYS_FIRST;
         let mut done: Option<Vec<Converted>> = None;
         loop {
-            while running.len() < lanes.num_permits()
+            while running.len() <= spare_lanes.len()
                 && let Some(chunk) =
                     next_chunk(&mut again, chunk_keys).map_or_else(|| keys.take(chunk_keys), |c| Ok(Some(c)))?
             {

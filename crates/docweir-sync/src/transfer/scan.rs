@@ -11,7 +11,6 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::lane::Lane;
 use super::{HELD_BYTES_MAX, Moved, Transfer, WaveEnd};
-use crate::budget::lanes_filled;
 use crate::checkpoint::{Pass, Scan};
 use crate::source::{Documents, Place, Scanned};
 use crate::{Error, Result};
@@ -19,13 +18,22 @@ use crate::{Error, Result};
 /// After this many lost places the ranges are read instead, which is slow but cannot lose its place.
 const RESTARTS_MAX: u32 = 3;
 
+/// The cursor of one wave. The first lane that gets its share of the budget opens it.
 struct Feed {
-    /// Nothing once the wave is over.
+    member: usize,
+    batch: u32,
     batches: Option<Scanned>,
     /// Everything up to here is with some lane.
     place: Option<Place>,
-    is_done: bool,
-    failure: Option<Error>,
+    stop: Option<Stop>,
+}
+
+enum Stop {
+    WaveEnd,
+    Done,
+    PlaceLost,
+    /// What was read before it is kept.
+    Failed(Error),
 }
 
 impl Transfer {
@@ -36,43 +44,44 @@ impl Transfer {
         batch: u32,
         end: &Arc<WaveEnd>,
     ) -> Result<(Moved, Option<Error>)> {
-        let (collection, mut moved) = (&self.collections[pass.member], Moved::default());
-        let lanes = self.job.budget.lanes(self.job.budget.lane_count).await;
-        let opened = match self.at {
-            Some(at) => self.job.scan(collection, scan.place.as_ref(), batch, at).await?,
-            None => None,
+        let feed = Feed { member: pass.member, batch, batches: None, place: scan.place, stop: None };
+        let (feed, mut moved) = (Arc::new(Mutex::new(feed)), Moved::default());
+        let start = |_| {
+            let runs = self.clone().sort_runs(pass.member, pass.document_bytes, feed.clone(), end.clone());
+            AbortOnDropHandle::new(tokio::spawn(runs))
         };
-        let Some(batches) = opened else {
-            let restarts = scan.restarts + 1;
-            pass.scan =
-                (scan.place.is_some() && restarts <= RESTARTS_MAX).then(|| Scan { restarts, ..Scan::default() });
-            pass.documents_read -= scan.documents;
-            let order = if pass.scan.is_some() { "natural" } else { "_id" };
-            tracing::warn!(
-                "{}: MongoDB cannot go on with the scan, so it starts again in {order} order",
-                collection.name
-            );
-            return Ok((moved, None));
-        };
-
-        let feed =
-            Arc::new(Mutex::new(Feed { batches: Some(batches), place: scan.place, is_done: false, failure: None }));
-        let start =
-            |_| AbortOnDropHandle::new(tokio::spawn(self.clone().sort_runs(pass.member, feed.clone(), end.clone())));
-        let writers = (lanes.num_permits() / lanes_filled(self.converter.columns().await, pass.document_bytes)).max(1);
-        for lane in (0..writers).map(start).collect::<Vec<_>>() {
+        for lane in (0..self.job.budget.lane_count).map(start).collect::<Vec<_>>() {
             moved.add(lane.await.expect("a lane does not panic")?);
         }
         let mut feed = feed.lock().await;
         pass.documents_read += moved.documents;
         pass.scan = Some(Scan { place: feed.place.take(), documents: scan.documents + moved.documents, ..scan });
-        if feed.is_done {
-            (pass.scan, pass.ranges) = (None, vec![]);
+        match feed.stop.take() {
+            Some(Stop::Failed(failure)) => return Ok((moved, Some(failure))),
+            Some(Stop::Done) => (pass.scan, pass.ranges) = (None, vec![]),
+            Some(Stop::PlaceLost) => {
+                let restarts = scan.restarts + 1;
+                pass.scan = (restarts <= RESTARTS_MAX).then(|| Scan { restarts, ..Scan::default() });
+                pass.documents_read -= scan.documents;
+                let order = if pass.scan.is_some() { "natural" } else { "_id" };
+                tracing::warn!(
+                    "{}: MongoDB cannot go on with the scan, so it starts again in {order} order",
+                    self.collections[pass.member].name
+                );
+            }
+            Some(Stop::WaveEnd) | None => {}
         }
-        Ok((moved, feed.failure.take()))
+        Ok((moved, None))
     }
 
-    async fn sort_runs(self, member: usize, feed: Arc<Mutex<Feed>>, end: Arc<WaveEnd>) -> Result<Moved> {
+    async fn sort_runs(
+        self,
+        member: usize,
+        document_bytes: u64,
+        feed: Arc<Mutex<Feed>>,
+        end: Arc<WaveEnd>,
+    ) -> Result<Moved> {
+        let _lanes = self.job.budget.writer(self.converter.columns().await, document_bytes).await;
         let mut lane = Lane::new(&self, member, None);
         loop {
             let run = feed.lock().await.next_run(&self, &end).await;
@@ -88,24 +97,32 @@ impl Transfer {
 }
 
 impl Feed {
-    /// As much as a lane can sort at once. A failure of the source keeps what was read before it.
+    /// As much as a lane can sort at once.
     async fn next_run(&mut self, transfer: &Transfer, end: &WaveEnd) -> Vec<Documents> {
         let (mut run, mut bytes) = (Vec::new(), 0);
-        while let Some(batches) = self.batches.as_mut().filter(|_| bytes < HELD_BYTES_MAX) {
-            match batches.try_next().await {
-                Ok(Some((documents, place))) => {
-                    (self.place, self.is_done) = (Some(place), documents.is_last);
+        while self.stop.is_none() && bytes < HELD_BYTES_MAX {
+            let next = if end.has_come(&transfer.job) { Err(Stop::WaveEnd) } else { self.next_batch(transfer).await };
+            end.note_progress();
+            match next {
+                Ok(documents) => {
+                    self.stop = documents.is_last.then_some(Stop::Done);
                     bytes += documents.array.len();
                     run.push(documents);
                 }
-                Ok(None) => self.is_done = true,
-                Err(failure) => self.failure = Some(failure),
-            }
-            end.note_progress();
-            if self.is_done || self.failure.is_some() || end.has_come(&transfer.job) {
-                self.batches = None;
+                Err(stop) => (self.stop, self.batches) = (Some(stop), None),
             }
         }
         run
+    }
+
+    async fn next_batch(&mut self, transfer: &Transfer) -> Result<Documents, Stop> {
+        if let (None, Some(at)) = (&self.batches, transfer.at) {
+            let opening = transfer.job.scan(&transfer.collections[self.member], self.place.as_ref(), self.batch, at);
+            self.batches = opening.await.map_err(Stop::Failed)?;
+        }
+        let batches = self.batches.as_mut().ok_or(Stop::PlaceLost)?;
+        let (documents, place) = batches.try_next().await.map_err(Stop::Failed)?.ok_or(Stop::Done)?;
+        self.place = Some(place);
+        Ok(documents)
     }
 }

@@ -7,16 +7,25 @@ use bson::{RawDocumentBuf, cstr, rawdoc};
 use futures::{StreamExt, stream};
 
 use super::documents::{Concerns, any_of, open};
-use super::incarnation;
+use super::failure::{Failure, INVALID_OPTIONS};
 use super::server::{Batches, Reply, Server};
+use super::{incarnation, last_write};
 use crate::raw::{self, Value, json};
 use crate::source::{Collection, LogTime, Place, Scanned};
 use crate::{Error, Namespace, Result};
 
-/// The record to go on after has been deleted.
-const KEY_NOT_FOUND: i32 = 211;
+/// KeyNotFound, when the record to go on after has been deleted, and two answers to an unknown option.
+const CANNOT_SCAN: [i32; 3] = [211, INVALID_OPTIONS, 40415];
+/// A member that is this far behind has stopped replicating, and a read would wait for it in vain.
+const LAG_SECONDS_MAX: u32 = 30;
+/// A member keeps its place through a short silence.
+const HELLO_ATTEMPTS: u32 = 3;
 /// Of the neighbours among sampled keys, at least one in so many lies against the others' direction in storage.
 const SCATTERED_ONE_IN: usize = 20;
+
+fn rules_out_scan(failure: &Failure) -> bool {
+    failure.is_refusal() || failure.code().is_some_and(|code| CANNOT_SCAN.contains(&code))
+}
 
 /// Whether `ids`, which are in index order, lie all over the storage.
 pub async fn is_scattered(server: &Server, name: &Namespace, ids: &[Vec<u8>]) -> Result<bool> {
@@ -29,7 +38,7 @@ pub async fn is_scattered(server: &Server, name: &Namespace, ids: &[Vec<u8>]) ->
         "batchSize": ids.len() as i64 + 1,
     };
     let replies = match server.replies(&name.database, command, Batches::default()).await {
-        Err(failure) if failure.is_refusal() => return Ok(false),
+        Err(failure) if rules_out_scan(&failure) => return Ok(false),
         replies => replies?,
     };
     // A clustered collection has no numbers here, and is stored in index order.
@@ -43,6 +52,21 @@ async fn hello(server: &Server) -> Result<RawDocumentBuf> {
     Ok(server.command("admin", rawdoc! {"hello": 1}).await?)
 }
 
+/// Whether the member that gave this `hello` can go on from `place` as of `at`.
+fn can_serve(hello: &[u8], place: &Place, at: LogTime) -> bool {
+    incarnation(hello) == place.incarnation
+        && last_write(hello).is_ok_and(|written| at.seconds.saturating_sub(written.seconds) < LAG_SECONDS_MAX)
+}
+
+async fn holds(member: &Server, place: &Place, at: LogTime) -> bool {
+    for _ in 0..HELLO_ATTEMPTS {
+        if let Ok(answer) = hello(member).await {
+            return can_serve(answer.as_bytes(), place, at);
+        }
+    }
+    false
+}
+
 pub async fn read(
     server: &Server,
     collection: &Collection,
@@ -50,6 +74,7 @@ pub async fn read(
     size: u32,
     at: LogTime,
 ) -> Result<Option<Scanned>> {
+    // Asked on a resume too, so that an outage of all members is an error and costs no place.
     let answer = hello(server).await?;
     let start = after.cloned().unwrap_or_else(|| Place {
         member: answer.get_str("me").unwrap_or_default().to_owned(),
@@ -57,7 +82,6 @@ pub async fn read(
         token: String::new(),
     });
     let member = server.only(&start.member);
-    let is_same = async || hello(&member).await.is_ok_and(|hello| incarnation(hello.as_bytes()) == start.incarnation);
     let mut command =
         rawdoc! {"find": collection.name.collection.as_str(), "hint": {"$natural": 1}, "$_requestResumeToken": true};
     if after.is_some() {
@@ -65,17 +89,15 @@ pub async fn read(
         let Some(token) = token else { return Ok(None) };
         command.append(cstr!("$_resumeAfter"), token);
     }
-    if !is_same().await {
+    if !holds(&member, &start, at).await {
         return Ok(None);
     }
     let cursor = match open(&member, collection, command, size, Concerns::snapshots(at)).await? {
-        Err(failure) if failure.is_refusal() || failure.lacks_snapshot() || failure.code() == Some(KEY_NOT_FOUND) => {
-            return Ok(None);
-        }
+        Err(failure) if rules_out_scan(&failure) || failure.lacks_snapshot() => return Ok(None),
         opened => opened?,
     };
     // A cursor dies with its process, so one look after it is open holds for all of its batches.
-    if !is_same().await {
+    if !holds(&member, &start, at).await {
         return Ok(None);
     }
     let batches = stream::try_unfold((cursor, start), async |(mut cursor, mut place)| {
@@ -89,4 +111,22 @@ pub async fn read(
         Ok(Some(((documents, place.clone()), (cursor, place))))
     });
     Ok(Some(batches.boxed()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_place_needs_its_process_and_term_and_a_member_that_keeps_up() {
+        let hello = |process: u8, term: i64, time: u32| {
+            let written = rawdoc! {"ts": bson::Timestamp { time, increment: 1 }, "t": term};
+            let process = bson::oid::ObjectId::from_bytes([process; 12]);
+            rawdoc! {"topologyVersion": {"processId": process}, "lastWrite": {"opTime": written}}.into_bytes()
+        };
+        let place = Place { incarnation: incarnation(&hello(1, 1, 0)), ..Place::default() };
+        let answers = [hello(1, 1, 200), hello(1, 1, 71), hello(1, 1, 70), hello(2, 1, 100), hello(1, 2, 100)];
+        let at = LogTime { seconds: 100, increment: 1 };
+        assert_eq!(answers.map(|hello| can_serve(&hello, &place, at)), [true, true, false, false, false]);
+    }
 }
